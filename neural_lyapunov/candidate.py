@@ -201,7 +201,7 @@ class LyapunovFunction(StateFunction):
             raise LyapunovError(f"structure must be one such as NonnegativeStructure(3), not {kind_of(structure)}.")
         require_system(system)
         self.structure, self.network, self.offset = structure, as_network(network), require_number("offset", offset)
-        self.formulas = Formulas(structure, self.network, system.dim, Pass(fused=False, constant=True))
+        self.formulas = Formulas(structure, self.network, system.dim, Pass(constant=True))
         self._x, self._x0 = variable(0, system.dim), as_term(system.fixed_point)
         super().__init__(Program([self.formulas.value(self._x, self._x0)[0] - self.offset]), system)
 

@@ -40,7 +40,7 @@ def phi_to_net(phi: Any, *, idx: int | slice | Sequence[int] = slice(None)) -> N
 
     def net(points: Any) -> Any:
         if (dim := (np.shape(points) or (1,))[-1]) not in made:
-            call = NetworkCall(network, output_width(network, dim), Pass(fused=False, constant=True))
+            call = NetworkCall(network, output_width(network, dim), Pass(constant=True))
             try:
                 made[dim] = _numerical(apply("external", variable(0, dim), data=call)[idx], dim)
             except IndexError:
@@ -89,7 +89,7 @@ def get_policy(
             "network_dim, control_dim and control_structure."
         )
     controller = NeuralLyapunovControlStructure(zero, None, control_structure, *dims)
-    control = Formulas(controller, network, len(x0), Pass(fused=False, constant=True)).control
+    control = Formulas(controller, network, len(x0), Pass(constant=True)).control
     assert control is not None
     return _numerical(control(variable(0, len(x0)), x0)[0], len(x0))
 

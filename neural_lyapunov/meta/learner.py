@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import LyapunovError
+from ..training.live import joined, trainable
 from .batching import TaskLoss
 from .method import MetaMethod
 
@@ -20,7 +21,7 @@ class Learner(nn.Module):
     def __init__(self, network: nn.Module, method: MetaMethod, context_dim: int, generator: torch.Generator) -> None:
         super().__init__()
         self.network, self.method, self.context_dim = network, method, context_dim
-        self.adapted = [parameter for parameter in network.parameters() if parameter.requires_grad]
+        self.adapted = trainable(network)
         if not self.adapted:
             raise LyapunovError("network has no trainable parameters.")
         like = self.adapted[0]
@@ -44,47 +45,32 @@ class Learner(nn.Module):
         )
         self.log_steps = nn.ParameterList([torch.zeros_like(p) for p in self.adapted if method.learn_step_sizes])
 
-    def start(self, context: Tensor) -> list[Tensor]:
-        """The weights for contexts of shape (tasks, k), before any gradient step. Each has a leading axis of tasks."""
+    def start(self, context: Tensor) -> Tensor:
+        """The flat weights, (tasks, size), for contexts of shape (tasks, k), before any gradient step."""
+        own = joined(self.adapted)
         if not self.context_dim:
-            return [p.expand(len(context), *p.shape) for p in self.adapted]
+            return own.expand(len(context), -1)
         first, bias, second = self.encoder
         learned = (torch.addmm(bias, context, first.T).tanh() - bias.tanh()) @ second.T
         features = 0.3 * torch.cat([0.5 * context, learned], dim=1)
-        return [
-            torch.addmm(p.view(-1), features, d.flatten(1)).view(-1, *p.shape)
-            for p, d in zip(self.adapted, self.directions, strict=True)
-        ]
+        return torch.addmm(own, features, torch.cat([d.flatten(1) for d in self.directions], dim=1))
 
     @property
     def takes_gradient_steps(self) -> bool:
         return bool(self.method.step_size) or isinstance(self.method.context, int)
 
-    def use(self, loss: TaskLoss, weights: list[Tensor]) -> None:
-        loss.run.weights = {id(p): w for p, w in zip(self.adapted, weights, strict=True)}
-
-    def adapt(
-        self, loss: TaskLoss, context: Tensor, x: Tensor, y: Tensor, steps: int, second_order: bool
-    ) -> list[Tensor]:
-        """Each task's weights after gradient steps on the spec's loss at its samples, of shape (tasks, N, n)."""
+    def adapt(self, loss: TaskLoss, context: Tensor, x: Tensor, y: Tensor, steps: int, second_order: bool) -> Tensor:
+        """Each task's flat weights after gradient steps on the spec's loss at its samples, of shape (tasks, N, n)."""
         method, learned = self.method, isinstance(self.method.context, int)
         context = context.to(self.adapted[0]).requires_grad_(learned)
-        weights = self.start(context)
-        sizes = [method.step_size * s.exp() for s in self.log_steps] or [method.step_size] * len(weights)
-        shifts: list[Tensor | float] = [0.0] * len(weights)
+        weights = start = self.start(context)
+        size = method.step_size * joined(self.log_steps).exp() if self.log_steps else method.step_size
         for _ in range(steps):
-            self.use(loss, weights)
-            loss.run.fused = not second_order
-            total = loss(x, y) * len(x)  # the sum over tasks, so that each gets its own loss's gradient
-            loss.run.fused = True
-            gradients = torch.autograd.grad(
-                total, [*weights, *[context] * learned], create_graph=second_order, materialize_grads=True
-            )
-            gradients = tuple(gradient.nan_to_num(0, 0, 0) for gradient in gradients)
-            if not learned:
-                weights = [w - size * g for w, size, g in zip(weights, sizes, gradients, strict=True)]
-                continue
-            context = context - CONTEXT_STEP * gradients[-1]
-            shifts = [shift - size * g for shift, size, g in zip(shifts, sizes, gradients, strict=False)]
-            weights = [w + shift for w, shift in zip(self.start(context), shifts, strict=True)]
+            gradient = loss.with_gradient(weights if second_order else weights.detach(), x, y, 1 / x.shape[1])[1]
+            gradient = gradient.nan_to_num(0, 0, 0)
+            weights = weights - size * gradient
+            if learned:
+                (slope,) = torch.autograd.grad(start, context, gradient, retain_graph=True, create_graph=second_order)
+                context, shift = context - CONTEXT_STEP * slope, weights - start
+                weights = (start := self.start(context)) + shift
         return weights

@@ -15,6 +15,7 @@ from ..problem import Problem
 from ..systems.domains import Domain
 from ..systems.equilibrium import require_inside
 from ..systems.system import System
+from ..training.live import unflattened
 from ..training.loop import prepare_network
 from .batching import TaskLoss
 from .family import Family, as_samples
@@ -95,10 +96,10 @@ class MetaModel:
         system, like = self._member(context), self.learner.adapted[0]
         with torch.inference_mode(False), torch.enable_grad():
             loss = self._loss()
-            loss.centers = system.fixed_point[None]
+            loss.center_on(system.fixed_point[None])
             start, states, rates = (torch.tensor(array[None], device=like.device) for array in (context, x, y))
             weights = self.learner.adapt(loss, start, states, rates, steps, second_order=False)
-            self.learner.use(loss, [weight.detach() for weight in weights])
+            loss.flat = weights.detach()
             finite = bool(loss(states, rates).isfinite())
         self._idle.append(loss)
         if not finite:
@@ -115,10 +116,9 @@ class MetaModel:
             raise UnexplainedSamplesError(f"The samples point to {self.family.values(context)}. {error}") from None
         return system
 
-    def _function(self, weights: list[torch.Tensor], system: System) -> LyapunovFunction:
-        own = {
-            id(p): torch.nn.Parameter(w[0].detach().clone()) for p, w in zip(self.learner.adapted, weights, strict=True)
-        }
+    def _function(self, weights: torch.Tensor, system: System) -> LyapunovFunction:
+        parts = zip(self.learner.adapted, unflattened(weights[0].detach(), self.learner.adapted), strict=True)
+        own = {id(parameter): torch.nn.Parameter(part.clone()) for parameter, part in parts}
         network = copy.deepcopy(self.learner.network, own).eval()
         V = LyapunovFunction(self.problem.spec.structure, network, system)
         offset = float(V(system.fixed_point))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import count
@@ -22,11 +22,12 @@ from ..proof.prover import Prover
 from ..proof.shapes import linearisation
 from ..roa import best_quadratic
 from ..training.basin import Basin, FitCost
-from ..training.loop import Draw, Part, descend, make_generator, prepare_network, sampling
+from ..training.loop import descend, make_generator, prepare_network
 from ..training.objective import Objective
 from ..training.optimizers import Adam, Weights, as_stages
 from ..training.recipe import GOOD_LOAD, SPEC_WEIGHT, Recipe
 from ..training.region import LargeRegion
+from ..training.sampling import Draw, Evaluate, sampling
 from ..training.strategies import StochasticTraining
 from . import tasks as task_sets
 from .batching import TaskLoss, require_no_controller
@@ -129,7 +130,7 @@ def _run(
     objectives: Sequence[Objective],
     optimizer: Any,
 ) -> None:
-    weights = Weights(list(model.learner.parameters()))
+    weights = Weights(model.learner)
     draw = outer_loss(model, pool, objectives, generator)
     limit = budget.seconds_left if budget.deadline < math.inf or budget.interrupted else None
     history, model.stopped = descend(weights, draw, as_stages(optimizer), limit, progress=progress)
@@ -180,7 +181,7 @@ def outer_loss(
         batch[slots[kept:]] = shuffle.choice(
             np.setdiff1d(np.arange(len(pool)), batch[slots[:kept]]), size - kept, replace=False
         )
-        loss.members = torch.tensor(batch)
+        loss.members = torch.tensor(batch, device=device)
         if isinstance(pool, Members):
             loss.assign(
                 torch.tensor(pool.family.parameters(pool.contexts[batch]), device=device),
@@ -198,7 +199,7 @@ def outer_loss(
         x, y = (torch.tensor(np.stack([data[k][index] for data, index in rows]), device=device) for k in (0, 1))
         return x, y
 
-    def adapted(support: tuple[Tensor, Tensor] | None, second_order: bool) -> list[Tensor]:
+    def adapted(support: tuple[Tensor, Tensor] | None, second_order: bool) -> Tensor:
         if support is None:
             return learner.start(contexts.to(learner.adapted[0]))
         return learner.adapt(loss, contexts.detach(), *support, method.inner_steps, second_order)
@@ -208,7 +209,7 @@ def outer_loss(
 
     def settle() -> None:
         """Give the objectives the tasks' present weights, as constants."""
-        learner.use(loss, [weight.detach() for weight in adapted(support(), False)])
+        loss.flat = adapted(support(), False).detach()
 
     # Tasks change when the points that follow their regions move, or at every step if there are none.
     period = min((objective.period for objective in objectives if isinstance(objective, LargeRegion)), default=1)
@@ -218,17 +219,17 @@ def outer_loss(
         sampling(loss, StochasticTraining(method.query), objectives, generator, SPEC_WEIGHT) if objectives else None
     )
 
-    def draw(done: float) -> Callable[[], Iterable[Part]]:
+    def draw(done: float) -> Evaluate:
         if with_objectives is None:
             choose(0)
             query = samples(method.query, 1)
         elif next(steps) % period == 0:
             choose(int(size * KEPT))
             settle()
-        outer, inner = with_objectives(done) if with_objectives else lambda: [loss(*query)], support()
+        outer, inner = with_objectives(done) if with_objectives else lambda: loss(*query), support()
 
-        def evaluate() -> Iterable[Part]:
-            learner.use(loss, adapted(inner, not method.first_order))
+        def evaluate() -> Any:
+            loss.flat = adapted(inner, not method.first_order)
             return outer()
 
         return evaluate

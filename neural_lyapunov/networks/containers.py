@@ -60,12 +60,8 @@ class ShiftTo(FlowModule):
                 "Behind an embedding, give the embedded point."
             )
         anchor = torch.tensor(self.in_val[None], dtype=x.dtype, device=x.device)
-        if dx is None:
-            value, rate = through(self.model, x, None)[0] - through(self.model, anchor, None)[0][0], None
-        else:  # as in training: the anchor joins the batch, which saves a pass
-            both, rates = through(self.model, torch.cat([x, anchor]), torch.cat([dx, anchor]))
-            assert rates is not None
-            value, rate = both[:-1] - both[-1], rates[:-1]
+        (value, rate), shift = through(self.model, x, dx), through(self.model, anchor, None)[0]
+        value = value - (shift if x.ndim > 1 else shift[0])
         if self.out_val.any():
             value = value + torch.tensor(self.out_val, dtype=x.dtype, device=x.device)
         return value, rate
@@ -131,7 +127,7 @@ class MultiplicativeLyapunovNet(FlowModule):
         return a * b, None if da is None or db is None else da * b + a * db
 
 
-class _Function(nn.Module):
+class FunctionLayer(nn.Module):
     """A bare function as a layer. It may drop the feature axis, as `x.sum(-1)` does."""
 
     def __init__(self, function: Callable[[Tensor], Tensor]) -> None:
@@ -148,7 +144,7 @@ def _as_layer(name: str, layer: Any) -> nn.Module:
         return as_network(layer)
     if isinstance(layer, type) or not callable(layer):
         raise LyapunovError(f"{name} must be a torch module or a function of tensors, not {layer!r}.")
-    return _Function(layer)
+    return FunctionLayer(layer)
 
 
 def _width(name: str, layer: nn.Module, inputs: int) -> int:

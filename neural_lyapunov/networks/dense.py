@@ -6,8 +6,7 @@ the shape (networks, out, in), so a list of equal networks is one batched produc
 """
 
 from collections.abc import Callable, Sequence
-from itertools import compress
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,9 +15,9 @@ from ..symbolic.operations import OPERATIONS
 
 
 class Activation(NamedTuple):
+    name: str  # of the operation in the graph
     value: Callable[[Tensor], Tensor]
     slope: Callable[[Tensor], Tensor]  # σ' as a function of σ
-    bend: Callable[[Tensor], Tensor] | None  # σ''/σ' as a function of σ
 
 
 def _tanh(z: Tensor) -> Tensor:
@@ -31,10 +30,10 @@ def _tanh_slope(a: Tensor) -> Tensor:
 
 
 ACTIVATIONS: dict[type, Activation] = {
-    nn.Tanh: Activation(_tanh, _tanh_slope, lambda a: -2 * a),
-    nn.Sigmoid: Activation(torch.sigmoid, lambda a: torch.addcmul(a, a, a, value=-1), lambda a: 1 - 2 * a),
-    nn.Softplus: Activation(OPERATIONS["softplus"].torch, lambda a: -torch.expm1(-a), lambda a: torch.exp(-a)),
-    nn.ReLU: Activation(torch.relu, torch.sign, None),
+    nn.Tanh: Activation("tanh", _tanh, _tanh_slope),
+    nn.Sigmoid: Activation("sigmoid", torch.sigmoid, lambda a: torch.addcmul(a, a, a, value=-1)),
+    nn.Softplus: Activation("softplus", OPERATIONS["softplus"].torch, lambda a: -torch.expm1(-a)),
+    nn.ReLU: Activation("relu", torch.relu, torch.sign),
 }
 TANH = ACTIVATIONS[nn.Tanh]
 
@@ -58,12 +57,6 @@ def differentiable(h: Tensor, layers: Sequence[Layer]) -> Tensor:
     return torch.stack(parts)
 
 
-def fused(h: Tensor, layers: Sequence[Layer]) -> Tensor:
-    """The same chain in place, with a backward pass written out. `torch.func` cannot transform it."""
-    tensors = [tensor for layer in layers for tensor in layer[:2]]
-    return _Fused.apply([layer.activation for layer in layers], h.contiguous(), *tensors)
-
-
 def _product(weight: Tensor, h: Tensor) -> Tensor:
     kinds, groups, width, count = h.shape
     if width <= 2:  # BLAS is several times as slow as this on so thin a product
@@ -76,9 +69,9 @@ def _product(weight: Tensor, h: Tensor) -> Tensor:
     return stacked.view(kinds, len(weight), -1, count)
 
 
-def forward(h: Tensor, layers: Sequence[Layer]) -> tuple[list[Tensor], list[Any]]:
-    """The input and each layer's output, and each activation's slope. It works in place, outside autograd."""
-    states, slopes, minus_one = [h], [], h.new_full((), -1)
+def in_place(h: Tensor, layers: Sequence[Layer]) -> Tensor:
+    """The same chain with few passes over memory, where no gradient is wanted."""
+    h, minus_one = h.contiguous(), h.new_full((), -1)
     for weight, bias, activation in layers:
         h = _product(weight, h)
         value, *rate = h.unbind()
@@ -90,63 +83,6 @@ def forward(h: Tensor, layers: Sequence[Layer]) -> tuple[list[Tensor], list[Any]
                 value += bias.unsqueeze(-1)
             if activation is not None:
                 value.copy_(activation.value(value))
-        slope = None if activation is None else activation.slope(value)
-        if slope is not None and rate:
-            rate[0].mul_(slope)
-        states.append(h)
-        slopes.append(slope)
-    return states, slopes
-
-
-def backward(
-    g: Tensor,
-    states: Sequence[Tensor],
-    slopes: Sequence[Any],
-    layers: Sequence[Layer],
-    to_input: bool,
-    to_weights: bool,
-) -> list[Tensor | None]:
-    """From the gradient at the output, those of the input and of each layer's weight and bias."""
-    g = g.contiguous() if layers[-1].activation is None else g.clone(memory_format=torch.contiguous_format)
-    grads: list[Tensor | None] = [None] * (2 * len(layers))
-    for i in reversed(range(len(layers))):
-        (weight, bias, activation), h = layers[i], states[i]
-        of_value, *of_rate = g.unbind()
-        if activation is not None:
-            value, *rate = states[i + 1].unbind()
-            through_rate = rate[0] * of_rate[0] if of_rate and activation.bend else None
-            g *= slopes[i]
-            if through_rate is not None and activation is TANH:
-                of_value.addcmul_(through_rate, value, value=-2)
-            elif through_rate is not None and activation.bend is not None:
-                of_value.addcmul_(through_rate, activation.bend(value))
-        if to_weights:
-            batch, count = h.shape[0] * h.shape[1], h.shape[-1]
-            outer = torch.bmm(g.view(batch, -1, count), h.view(batch, -1, count).mT)
-            grads[2 * i] = outer.view(len(g), *weight.shape).sum(0)
-            grads[2 * i + 1] = None if bias is None else of_value.sum(-1)
-        if i or to_input:
-            g = _product(weight.mT, g)
-    return [g.sum_to_size(states[0].shape) if to_input else None, *grads]
-
-
-class _Fused(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, activations: list[Activation | None], h: Tensor, *tensors: Any) -> Tensor:
-        states, slopes = forward(h, list(map(Layer, tensors[::2], tensors[1::2], activations)))
-        ctx.activations = activations
-        ctx.save_for_backward(*states, *slopes, *tensors)
-        return states[-1]
-
-    @staticmethod
-    def backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        depth, saved, needed = len(ctx.activations), ctx.saved_tensors, ctx.needs_input_grad[1:]
-        states, slopes, tensors = saved[: depth + 1], saved[depth + 1 : -2 * depth], saved[-2 * depth :]
-        if torch.is_grad_enabled():  # the gradient is itself to be differentiated, which work in place would hide
-            # Fresh views keep apart the uses of a weight that two layers share.
-            inputs: list[Any] = [x if x is None else x.view_as(x) for x in (states[0], *tensors)]
-            out = differentiable(inputs[0], list(map(Layer, inputs[1::2], inputs[2::2], ctx.activations)))
-            found = iter(torch.autograd.grad(out, list(compress(inputs, needed)), g, create_graph=True))
-            return None, *(next(found) if need else None for need in needed)
-        layers = list(map(Layer, tensors[::2], tensors[1::2], ctx.activations))
-        return None, *backward(g, states, slopes, layers, needed[0], any(needed[1:]))
+        if activation is not None and rate:
+            rate[0].mul_(activation.slope(value))
+    return h

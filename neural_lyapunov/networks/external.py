@@ -6,13 +6,12 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import LyapunovError, UnsupportedError
 from ..symbolic.derivative import differentiate
-from ..symbolic.graph import Node, Program, Term, apply, rebuild
+from ..symbolic.graph import Program, Term, apply
 from .flow import Parallel, Pass
 
 Writer = Callable[[nn.Module, int], Program]  # a network of so many inputs, written out as a program
@@ -31,7 +30,7 @@ def output_width(network: nn.Module, dim: int) -> int:
     """How many outputs the network gives for `dim` inputs."""
     try:
         with torch.no_grad():
-            shape = Pass(fused=False)(network, torch.zeros(3, dim, dtype=torch.float64), None)[0].shape
+            shape = Pass()(network, torch.zeros(3, dim, dtype=torch.float64), None)[0].shape
     except (RuntimeError, IndexError, TypeError, AttributeError) as error:
         raise LyapunovError(f"network must map a tensor of shape (points, {dim}) to a tensor: {error}") from error
     if len(shape) != 2 or shape[0] != 3:
@@ -64,38 +63,24 @@ class NetworkCall:
 
 @dataclass(frozen=True)
 class WithRate:
-    """The network's value and rate. Further arguments are constant points, whose values come from the same pass."""
+    """The network's value and rate."""
 
     call: NetworkCall
     width: int
 
-    def __call__(self, x: Tensor, dx: Tensor, *anchors: Tensor) -> tuple[Tensor, ...]:
+    def __call__(self, x: Tensor, dx: Tensor) -> tuple[Tensor, Tensor]:
         outer, dtype = x.dtype, self.call.dtype or x.dtype
         x, dx = torch.broadcast_tensors(x, dx)
-        tasks = self.call.run.tasks if self.call.run.weights else 1
-        count = x.shape[1] // tasks
-        if anchors:  # each task has weights of its own, so each needs them beside its own points
-            extra = [anchor[:, None].expand(-1, tasks, 1) for anchor in anchors]
-            x, dx = (torch.cat([part.unflatten(1, (tasks, count)), *extra], dim=2).flatten(1) for part in (x, dx))
         value, rate = self.call.run(self.call.network, x.T.to(dtype), dx.T.to(dtype))
         assert rate is not None
-        value, rate = value.T.to(outer), rate.T.to(outer)
-        if not anchors:
-            return value, rate
-        if tasks == 1:
-            value, *others = value.split([count, *[1] * len(anchors)], dim=1)
-            return value, rate[:, :count], *others
-        value, *others = value.unflatten(1, (tasks, -1)).split([count, *[1] * len(anchors)], dim=2)
-        parts = value, rate.unflatten(1, (tasks, -1))[..., :count], *(other.expand_as(value) for other in others)
-        return tuple(part.flatten(1) for part in parts)
+        return value.T.to(outer), rate.T.to(outer)
 
     def differentiate(self, point: Term, direction: Term) -> NoReturn:
         raise UnsupportedError("The graph differentiates a live network only once. Freeze it first.")
 
-    def written_out(self, write: Writer, x: Term, dx: Term, *anchors: Term) -> Any:
-        program = write(self.call.network, x.width)
-        (value,), (rate,) = differentiate(program, [x], [dx])
-        return value, rate, *(program(anchor)[0] for anchor in anchors)
+    def written_out(self, write: Writer, x: Term, dx: Term) -> Any:
+        (value,), (rate,) = differentiate(write(self.call.network, x.width), [x], [dx])
+        return value, rate
 
 
 @dataclass(frozen=True)
@@ -112,23 +97,3 @@ class Item:
 
 def _item(source: Term, index: int) -> Term:
     return apply("external", source, data=Item(index, source.width))
-
-
-def share_passes(program: Program, inputs: Sequence[Term]) -> Program:
-    """The same program, with each network's values at constant points, such as φ(x0), riding along with a batch."""
-    anchors: dict[NetworkCall, list[np.ndarray]] = {}
-    for node in program.nodes:
-        if isinstance(node.data, NetworkCall) and program.nodes[node.args[0]].op == "constant":
-            anchors.setdefault(node.data, []).append(program.nodes[node.args[0]].data)
-    carriers: dict[NetworkCall, Term] = {}
-
-    def step(node: Node, *args: Term) -> Term:
-        if isinstance(node.data, WithRate) and (call := node.data.call) in anchors and call not in carriers:
-            carriers[call] = apply("external", *args, *anchors[call], data=node.data)
-            return carriers[call]
-        if isinstance(node.data, NetworkCall) and node.data in carriers and args[0].op == "constant":
-            index = [point.tobytes() for point in anchors[node.data]].index(args[0].data.tobytes())
-            return _item(carriers[node.data], 2 + index)
-        return rebuild(node, *args)
-
-    return Program(program.fold(step, inputs))

@@ -33,27 +33,32 @@ class Parallel(nn.ModuleList):
         return torch.cat([network(x) for network in self], dim=-1)
 
 
-def _is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
+def is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
     """Whether the module computes what `kind` does: no override, no hook, no instance patch."""
     hooked = module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__
     same = type(module).forward is kind.forward and type(module).__call__ is kind.__call__
     return isinstance(module, kind) and same and not hooked
 
 
+def is_transformed(x: Tensor) -> bool:
+    """Whether `torch.func` or forward-mode autograd is at work, which only torch's own operations support."""
+    return torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(x).tangent is not None
+
+
 def parts_of(module: nn.Module) -> list[nn.Module]:
     """The networks whose outputs, side by side, are the module's."""
-    return list(module) if isinstance(module, Parallel) and _is_plain(module, Parallel) else [module]
+    return list(module) if isinstance(module, Parallel) and is_plain(module, Parallel) else [module]
 
 
 def _flatten(module: nn.Module) -> list[nn.Module]:
-    if _is_plain(module, nn.Sequential):
+    if is_plain(module, nn.Sequential):
         return [part for child in module._modules.values() if child is not None for part in _flatten(child)]
-    return [] if _is_plain(module, nn.Identity) else [module]
+    return [] if is_plain(module, nn.Identity) else [module]
 
 
 def _activation(module: nn.Module) -> dense.Activation | None:
     standard = getattr(module, "beta", 1) == 1 and getattr(module, "threshold", 20) >= 20
-    return dense.ACTIVATIONS.get(type(module)) if standard and _is_plain(module, type(module)) else None
+    return dense.ACTIVATIONS.get(type(module)) if standard and is_plain(module, type(module)) else None
 
 
 Chain = list[tuple[nn.Linear, dense.Activation | None]]
@@ -64,7 +69,7 @@ def _stages(module: nn.Module) -> list[nn.Module | Chain]:
     stages: list[Any] = []
     for part in _flatten(module):
         in_chain = bool(stages) and isinstance(stages[-1], list)
-        if _is_plain(part, nn.Linear) and not parametrize.is_parametrized(part):
+        if is_plain(part, nn.Linear) and not parametrize.is_parametrized(part):
             stages += [] if in_chain else [[]]
             stages[-1].append((part, None))
         elif in_chain and stages[-1][-1][1] is None and (activation := _activation(part)):
@@ -78,29 +83,40 @@ def _signature(stages: list[nn.Module | Chain]) -> Any:
     """Equal for networks that can run as one: the same fixed embeddings, then one chain of the same shape."""
     if not stages or not isinstance(stages[-1], list) or not all(hasattr(s, "fingerprint") for s in stages[:-1]):
         return object()
-    shape = [(linear.weight.shape, linear.bias is None, activation) for linear, activation in stages[-1]]
+    shape = [([(p.shape, p.requires_grad) for p in linear.parameters()], after) for linear, after in stages[-1]]
     return [stage.fingerprint for stage in stages[:-1]], shape  # type: ignore[union-attr]
 
 
+def plan(module: nn.Module) -> list[list[Any]]:
+    """Branches whose outputs are joined. A stage of one is a module, or a list of equal chains that run as one."""
+    branches: list[list[Any]] = []
+    previous = None
+    for network in parts_of(module):
+        stages = _stages(network)
+        if (signature := _signature(stages)) == previous:
+            branches[-1][-1].append(stages[-1])
+        else:
+            branches.append([[stage] if isinstance(stage, list) else stage for stage in stages])
+        previous = signature
+    return branches
+
+
 class Pass:
-    """One way to run modules: `Pass(...)(module, x, dx)` gives the values and their rates, in the dtype of x.
+    """Runs modules in torch: `Pass()(module, x, dx)` gives the values and their rates, in the dtype of x.
 
-    Args:
-        fused: use the kernel that is fastest for one backward pass. Where no gradient is wanted it is used anyway.
-        constant: pass no gradient to the weights, so that only points which ask for one leave a record for autograd.
-
+    With `constant`, no gradient passes to the weights, so only points which ask for one leave a record for autograd.
     `weights` may be set to a map from the `id` of parameters to tensors that stand in for them.
     """
 
-    def __init__(self, fused: bool, constant: bool = False) -> None:
-        self.fused, self.constant = fused, constant
+    def __init__(self, constant: bool = False) -> None:
+        self.constant = constant
         self.weights: Mapping[int, Tensor] = {}
-        self.tasks = 1  # how many sets of weights those are, for equal shares of the points in turn
+        self.tasks, self.rows = 1, 1  # how many sets of weights those are, and the points of each
         self._plans: dict[nn.Module, list[list[Any]]] = {}
 
     def __call__(self, module: nn.Module, x: Tensor, dx: Tensor | None) -> Pair:
         if module not in self._plans:
-            self._plans[module] = self.plan(module)
+            self._plans[module] = plan(module)
         outputs = []
         for stages in self._plans[module]:
             pair: Pair = x, dx
@@ -111,20 +127,6 @@ class Pass:
             return outputs[0]
         values, rates = zip(*outputs, strict=True)
         return torch.cat(values, dim=-1), None if dx is None else torch.cat(rates, dim=-1)
-
-    @staticmethod
-    def plan(module: nn.Module) -> list[list[Any]]:
-        """Branches whose outputs are joined. A stage of one is a module, or a list of equal chains that run as one."""
-        branches: list[list[Any]] = []
-        previous = None
-        for network in parts_of(module):
-            stages = _stages(network)
-            if (signature := _signature(stages)) == previous:
-                branches[-1][-1].append(stages[-1])
-            else:
-                branches.append([[stage] if isinstance(stage, list) else stage for stage in stages])
-            previous = signature
-        return branches
 
     def _tensor(self, parameter: Tensor, x: Tensor) -> Tensor:
         tensor = self.weights.get(id(parameter), parameter.detach() if self.constant else parameter)
@@ -137,9 +139,9 @@ class Pass:
     def _stage(self, stage: Any, x: Tensor, dx: Tensor | None) -> Pair:
         if isinstance(stage, list):
             return self._chains(stage, x, dx)
-        if _is_plain(stage, Parallel):
+        if is_plain(stage, Parallel):
             return self(stage, x, dx)
-        if _is_plain(stage, FlowModule):
+        if is_plain(stage, FlowModule):
             return stage.flow(x, dx, self)
         state = {name: self._tensor(value, x) for name, value in [*stage.named_parameters(), *stage.named_buffers()]}
 
@@ -157,7 +159,6 @@ class Pass:
             layers.append(dense.Layer(self._stack([linear.weight for linear in linears], x), bias, group[0][1]))
         h = x.T[None, None] if dx is None else torch.stack([x.T, dx.T]).unsqueeze(1)
         recorded = torch.is_grad_enabled() and (h.requires_grad or not self.constant or bool(self.weights))
-        transformed = torch._C._are_functorch_transforms_active() or forward_ad.unpack_dual(h).tangent is not None
-        run = dense.fused if len(x) and (self.fused or not recorded) and not transformed else dense.differentiable
+        run = dense.differentiable if recorded or is_transformed(h) or not len(x) else dense.in_place
         value, *rate = run(h, layers).flatten(1, 2).mT.unbind()
         return value, rate[0] if rate else None

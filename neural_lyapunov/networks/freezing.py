@@ -19,6 +19,7 @@ from ..errors import LyapunovError, UnsupportedError
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Node, Program, Term, apply, as_term, concat, linear, rebuild, variable
 from ..symbolic.operations import OPERATIONS
+from .external import Writer
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -247,11 +248,15 @@ def network_program(network: nn.Module, dim: int) -> Program:
     )
 
 
-def freeze(program: Program, inputs: Sequence[Term]) -> Program:
-    """The program with each network written out, at its present weights. Other external nodes stay as they are."""
-    write = cache(network_program)
+def written_out(program: Program, inputs: Sequence[Term], write: Writer) -> Program:
+    """The program with each network written out by `write`. Other external nodes stay as they are."""
 
     def step(node: Node, *args: Term) -> Term:
         return node.data.written_out(write, *args) if hasattr(node.data, "written_out") else rebuild(node, *args)
 
     return Program(program.fold(step, program.arguments(inputs)))
+
+
+def freeze(program: Program, inputs: Sequence[Term]) -> Program:
+    """The program with each network written out at its present weights."""
+    return written_out(program, inputs, cache(network_program))

@@ -1,11 +1,11 @@
 """Directional derivatives of programs, by the chain rule. V̇, Jacobians and Hessians all come from here."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence, Set
 from typing import Any
 
 import numpy as np
 
-from .graph import Node, Program, Term, apply, as_term, concat, linear, rebuild
+from .graph import Node, Program, Term, apply, as_term, concat, linear, rebuild, vary_by_point
 from .operations import OPERATIONS
 
 Dual = tuple[Term, Term | None]  # a value and its rate of change; None stands for zero
@@ -51,8 +51,12 @@ def _rate(node: Node, value: Term, duals: Sequence[Dual]) -> Term | None:
     op, x = node.op, duals[0][0]
     rates = [_dense(dual) for dual in duals]
     match op:
-        case "linear" | "rows" | "concat" | "neg":
+        case "linear" | "rows" | "concat" | "neg" | "cast":
             return rebuild(node, *rates)
+        case "product":  # the weights do not move with the state
+            return rebuild(node, x, rates[1])
+        case "step":
+            return None
         case "add" | "sub" | "mul" | "pow" | "atan2":
             partials = _partials(op, x, duals[1][0], value)
             parts = [slope * rate for slope, (_, rate) in zip(partials, duals, strict=True) if rate is not None]
@@ -95,20 +99,34 @@ def gradient(program: Program, inputs: Sequence[Term]) -> Term:
     return concat(differentiate(program, inputs, [axis])[1][0] for axis in np.eye(inputs[0].width))
 
 
-def pull_back(program: Program, inputs: Sequence[Term], wanted: Iterable[int]) -> list[Term]:
-    """The gradient of a program's one scalar output with respect to each wanted input, by one reverse sweep."""
-    nodes, wanted, values, live = program.nodes, list(wanted), list[Term](), list[bool]()
+def pull_back(
+    program: Program, inputs: Sequence[Term], seeds: Sequence[Term | None], wanted: Set[int], per_point: Sequence[bool]
+) -> dict[int, Term]:
+    """The gradient of Σ seeds·outputs, over all points, at each wanted input, by one reverse sweep.
+
+    An input that is not `per_point`, such as a weight, gets the total over the points.
+    """
+    nodes, varying, values, live = program.nodes, vary_by_point(program, per_point), list[Term](), list[bool]()
     for node in nodes:
         values.append(inputs[node.data] if node.op == "input" else rebuild(node, *(values[i] for i in node.args)))
         live.append(node.data in wanted if node.op == "input" else any(live[i] for i in node.args))
-    gradients = {program.outputs[0]: as_term(1)}
-    for index in reversed(range(len(nodes))):
-        for place, arg in enumerate(nodes[index].args if index in gradients else ()):
-            args = [values[i] for i in nodes[index].args]
-            if live[arg] and (part := _pulled(nodes[index], values[index], args, place, gradients[index])) is not None:
-                gradients[arg] = gradients[arg] + part if arg in gradients else part
+    gradients: dict[int, Term] = {}
+
+    def receive(index: int, part: Term | None) -> None:
+        if part is not None:
+            gradients[index] = gradients[index] + part if index in gradients else part
+
+    for output, seed in zip(program.outputs, seeds, strict=True):
+        receive(output, seed)
+    for index, node in reversed(list(enumerate(nodes))):
+        for place, arg in enumerate(node.args if index in gradients else ()):
+            args = [values[i] for i in node.args]
+            if live[arg] and (part := _pulled(node, values[index], args, place, gradients[index])) is not None:
+                shared = varying[index] and not varying[arg] and node.op != "product"
+                receive(arg, apply("total", part) if shared else part)
     found = {node.data: gradients[i] for i, node in enumerate(nodes) if node.op == "input" and i in gradients}
-    return [_dense((inputs[i], found.get(i))) for i in wanted]
+    zeros = {i: _dense((inputs[i], None)) for i in wanted - found.keys()}
+    return found | {i: apply("spread", zero) if per_point[i] else zero for i, zero in zeros.items()}
 
 
 def _pulled(node: Node, value: Term, args: Sequence[Term], place: int, gradient: Term) -> Term | None:
@@ -117,6 +135,15 @@ def _pulled(node: Node, value: Term, args: Sequence[Term], place: int, gradient:
     match node.op:
         case "linear":
             return linear(node.data.T, gradient)
+        case "product":
+            slot, factors = place + (place >= node.data[0]), [*args[: node.data[0]], gradient, *args[node.data[0] :]]
+            return apply("product", *factors[:slot], *factors[slot + 1 :], data=(slot, *node.data[1:]))
+        case "cast":
+            return apply("cast", gradient, data=node.data[::-1])
+        case "total":
+            return apply("spread", gradient)
+        case "spread":
+            return gradient
         case "rows":
             return linear(np.eye(args[0].width)[:, node.data], gradient)
         case "concat":

@@ -48,6 +48,12 @@ _WHOLE_POWERS: dict[float, Callable[[Any], Any]] = {
 }
 
 
+def entrywise_function(library: str, node: Node) -> Callable[..., Any]:
+    if node.op == "power":
+        return _WHOLE_POWERS.get(node.data, lambda x: x**node.data)
+    return getattr(OPERATIONS[node.op], library)
+
+
 def _kernel(library: str, convert: Callable[[np.ndarray], Any], node: Node) -> Callable[..., Any]:
     match node.op:
         case "constant":
@@ -58,11 +64,9 @@ def _kernel(library: str, convert: Callable[[np.ndarray], Any], node: Node) -> C
             return operator.itemgetter(row_index(node.data))
         case "concat":
             return _concat_tensors if library == "torch" else _concat_arrays
-        case "power":
-            return _WHOLE_POWERS.get(node.data, lambda x: x**node.data)
         case "external":
             return node.data
-    return getattr(OPERATIONS[node.op], library)
+    return entrywise_function(library, node)
 
 
 class Compiled:

@@ -3,6 +3,9 @@
 A `Term` is an expression under construction. A `Program` is a list of terms, flattened, with equal subexpressions
 shared. Every value is a column of `width` numbers for each point of a batch, so it has the shape (width, points), and
 a scalar is a column of one. Nothing here simplifies in a way that could hide a pole: x/x and 0·log(x) stay as written.
+
+Five operations serve training alone, and only a `Tape` runs them: "product" with weights that are inputs, "cast"
+between precisions, "step" (1 above zero, else 0), "total" over the points and "spread" to all of them.
 """
 
 from __future__ import annotations
@@ -95,6 +98,14 @@ def linear(weight: Any, column: Term) -> Term:
     return apply("linear", column, data=np.array(weight, dtype=float))
 
 
+def product(weights: Term, column: Term, groups: int = 1) -> Term:
+    """Matrices that are given row by row in a column, each times its own equal part of the other column.
+
+    It is one of the three gradients of gᵀ·W·h. The data say which of g, W and h is left out, and the sizes.
+    """
+    return apply("product", weights, column, data=(0, groups, weights.width // column.width, column.width // groups))
+
+
 def squared_norm(column: Term) -> Term:
     return (column**2).sum()
 
@@ -133,6 +144,9 @@ def apply(op: str, *operands: Any, data: Any = None) -> Term:
         if data.ndim != 2 or data.shape[1] != args[0].width:
             raise ValueError(f"a matrix of shape {data.shape} cannot multiply {args[0].width} values")
         return Term(op, args, data, len(data))
+    if op == "product":
+        slot, groups, rows, columns = data
+        return Term(op, args, data, groups * (rows, rows * columns, columns)[slot])
     if op == "external":
         return Term(op, args, data, data.width)
     widths = {arg.width for arg in args} - {1}
@@ -220,6 +234,16 @@ class Program:
 def rebuild(node: Node, *args: Term) -> Term:
     """The node's operation, applied to other arguments."""
     return as_term(node.data) if node.op == "constant" else apply(node.op, *args, data=node.data)
+
+
+def vary_by_point(program: Program, inputs: Sequence[bool]) -> list[bool]:
+    """Whether each node differs from point to point, given which inputs do. The gradient of a weight is a total."""
+    varying: list[bool] = []
+    for node in program.nodes:
+        totalled = node.op == "total" or (node.op == "product" and node.data[0] == 1)
+        own = inputs[node.data] if node.op == "input" else node.op == "spread"
+        varying.append(own or (not totalled and any(varying[i] for i in node.args)))
+    return varying
 
 
 class Machine(Generic[T]):

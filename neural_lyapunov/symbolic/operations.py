@@ -84,7 +84,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "softplus": Operation(
         1,
-        lambda x: np.logaddexp(0, x),
+        lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),  # several times as fast as logaddexp
         lambda x: torch.nn.functional.softplus(x, threshold=40),  # past 40, log(1 + eˣ) rounds to x
         lambda x: sp.log(1 + sp.exp(x)),
         lambda x: apply("sigmoid", x),

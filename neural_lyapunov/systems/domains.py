@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,12 @@ class Domain(ABC):
     @property
     def half_width(self) -> np.ndarray:
         return (self.upper - self.lower) / 2
+
+    def _like(self, name: str, points: Any) -> Any:
+        """As `like`, for one of the vectors above."""
+        if not isinstance(points, Tensor):
+            return getattr(self, name)
+        return _tensor(self, name, points.dtype, points.device)
 
     @property
     @abstractmethod
@@ -120,18 +127,20 @@ class Box(Domain):
 
     def contains(self, points: Any) -> Any:
         x = as_points(points, self.dim)
-        return ((x >= like(self.lower, x)) & (x <= like(self.upper, x))).all(-1)
+        return ((x >= self._like("lower", x)) & (x <= self._like("upper", x))).all(-1)
 
     def from_unit_cube(self, points: Tensor) -> Tensor:
-        return self.project(torch.addcmul(like(self.lower, points), points, like(self.upper - self.lower, points)))
+        return self.project(
+            torch.addcmul(self._like("lower", points), points, self._like("half_width", points), value=2)
+        )
 
     def project(self, points: Tensor) -> Tensor:
-        return points.clamp(like(self.lower, points), like(self.upper, points))
+        return points.clamp(self._like("lower", points), self._like("upper", points))
 
     def to_boundary(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        offset = (points - like(self.center, points)) / like(self.half_width, points)
+        offset = (points - self._like("center", points)) / self._like("half_width", points)
         nearest = torch.nn.functional.one_hot(offset.abs().argmax(-1), self.dim).bool()
-        face = torch.where(offset > 0, like(self.upper, points), like(self.lower, points))
+        face = torch.where(offset > 0, self._like("upper", points), self._like("lower", points))
         return torch.where(nearest, face, self.project(points)), nearest * (2 * (offset > 0).to(points.dtype) - 1)
 
     def for_states(self, names: Sequence[str]) -> Domain:
@@ -169,31 +178,38 @@ class Ball(Domain):
 
     def contains(self, points: Any) -> Any:
         x = as_points(points, self.dim)
-        return ((x - like(self.center, x)) ** 2).sum(-1) <= self.radius**2
+        return ((x - self._like("center", x)) ** 2).sum(-1) <= self.radius**2
 
     def from_unit_cube(self, points: Tensor) -> Tensor:
         normal = torch.special.ndtri(points.clamp(1e-7, 1 - 1e-7))
         length = normal.norm(dim=-1, keepdim=True).clamp_min(1e-12)
-        share = torch.special.gammainc(length.new_tensor(self.dim / 2), length**2 / 2)  # the χ² distribution function
-        return self.project(like(self.center, points) + normal * (self.radius * share ** (1 / self.dim) / length))
+        share = torch.special.gammainc(torch.full_like(length, self.dim / 2), length**2 / 2)  # χ²'s distribution
+        return self.project(self._like("center", points) + normal * (self.radius * share ** (1 / self.dim) / length))
 
     def sample(self, count: int, generator: torch.Generator) -> Tensor:
         offset = directions(count, self.dim, generator) * uniform((count, 1), generator) ** (1 / self.dim)
-        return like(self.center, offset) + self.radius * offset
+        return self._like("center", offset) + self.radius * offset
 
     def project(self, points: Tensor) -> Tensor:
-        center = like(self.center, points)
+        center = self._like("center", points)
         # Far enough inside the sphere that rounding, in the points' own precision, does not put them back outside.
         margin = 8 * torch.finfo(points.dtype).eps * (self.radius + float(np.linalg.norm(self.center)))
         excess = (points - center).norm(dim=-1, keepdim=True) / max(self.radius - margin, self.radius / 2)
         return torch.where(excess > 1, center + (points - center) / excess.clamp_min(1), points)
 
     def to_boundary(self, points: Tensor) -> tuple[Tensor, Tensor]:
-        center = like(self.center, points)
+        center = self._like("center", points)
         offset = (points - center) / self.radius
         offset = torch.where(offset.norm(dim=-1, keepdim=True) > 1e-12, offset, 1)  # the centre has no direction
         normal = torch.nn.functional.normalize(offset, dim=-1)
         return center + self.radius * normal, normal
+
+
+@lru_cache(256)  # domains are immutable, and compare by identity
+def _tensor(domain: Domain, name: str, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Made once: a step of training is too short to build it again, or to wait for its copy to a GPU."""
+    with torch.inference_mode(False):
+        return torch.tensor(getattr(domain, name), dtype=dtype, device=device)
 
 
 def _require_float_size(*corners: np.ndarray) -> None:

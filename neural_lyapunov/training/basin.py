@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import relu
 
 from ..conditions.default import decay_rate
 from ..errors import LyapunovError, require_count, require_number
 from ..problem import Problem
+from ..symbolic.graph import Term, apply
 from ..systems.domains import like
 from ..systems.simulation import simulate
 from .loop import make_generator
-from .loss import Loss, Values
-from .objective import Objective, Request
+from .loss import Loss
+from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 
 ARRIVED = 0.01  # of the domain's half-width
 
@@ -81,19 +81,25 @@ class Basin:
         values, axes = np.linalg.eigh(offsets.T @ offsets * (offsets.shape[1] + 2) / len(offsets))
         return axes / np.sqrt(values) @ axes.T
 
-    def _draw(self, loss: Loss, points: int, generator: torch.Generator) -> Callable[[], tuple[Tensor, Tensor]]:
-        """A function that gives an index of some starts of each system that is now in training."""
+    def _draws(
+        self, loss: Loss, points: int, generator: torch.Generator, columns: Sequence[Tensor]
+    ) -> Callable[[], Sequence[Tensor]]:
+        """A function that gives some starts of each system that is now in training, and their part of the columns."""
         if loss.controlled:
             raise LyapunovError(
                 "An objective on simulated starts needs known dynamics, so it cannot train a controller."
             )
         if self.starts.shape[-1] != loss.problem.system.dim or self.starts.device.type != generator.device.type:
             raise LyapunovError("basin must be simulated for the same problem, on the device that trains.")
-        shape, device = (1, points), generator.device
-        return lambda: (
-            loss.members[:, None],
-            torch.randint(self.cost.shape[1], shape, generator=generator, device=device),
-        )
+        count, n = self.starts.shape[1:]
+        table = torch.cat([self.starts, torch.stack([c.to(self.starts) for c in columns], -1)], -1).flatten(0, 1)
+
+        def draw() -> Sequence[Tensor]:
+            chosen = torch.randint(count, (points,), generator=generator, device=generator.device)
+            rows = chosen.add(loss.members[:, None], alpha=count)
+            return table.index_select(0, rows.view(-1)).view(*rows.shape, -1).split([n, len(columns)], -1)
+
+        return draw
 
 
 @dataclass(frozen=True)
@@ -114,22 +120,21 @@ class FitCost(Objective):
 
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
         basin, rho = self.basin, loss.problem.spec.rho
-        draw, stays = basin._draw(loss, self.points, generator), basin.stays
+        stays = basin.stays
         unit = basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1)
         target = (basin.cost / unit).clamp_max(1.3)
         speed = (basin.offsets.square().sum(-1) + 1e-4) / unit  # −V̇, ideally
+        draw = basin._draws(loss, self.points, generator, [target, speed, stays, basin.left])
+
+        def misfit(V: Term, dVdt: Term, target: Term, speed: Term, stays: Term, left: Term, done: Term) -> Term:
+            gap, slow = target - V / rho, tempered_hinge(dVdt / (rho * speed) + 0.1) * apply("step", 1 - target)
+            return (stays * gap + left * hinge(gap)) ** 2 + 0.02 * done * slow
+
+        charge = pointwise(misfit, 4, 1)
 
         def request(done: float) -> Request:
-            rows = draw()
-
-            def misfit(values: Values) -> Tensor:
-                gap = target[rows] - values.V / rho
-                slow = relu(values.dVdt / (rho * speed[rows]) + 0.1).log1p() * (target[rows] < 1)
-                return (
-                    torch.where(stays[rows], gap, relu(gap) * basin.left[rows]).square() + 0.02 * done * slow
-                ).mean()
-
-            return Request(x := basin.starts[rows], loss.rates(x), misfit)
+            x, table = draw()
+            return Request(x, loss.rates(x), lambda values: charge(values, table, done).mean())
 
         return request
 
@@ -150,18 +155,17 @@ class KeepBasin(Objective):
         require_number("pull", self.pull, least=0)
 
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
-        draw, rho = self.basin._draw(loss, self.points, generator), loss.problem.spec.rho
-        stays, left = self.basin.stays.double(), self.basin.left.double()
-        share = stays.mean().clamp_min(0.05)
+        basin, rho = self.basin, loss.problem.spec.rho
+        share = basin.stays.double().mean().clamp_min(0.05)
+        draw = basin._draws(loss, self.points, generator, [basin.stays / share, basin.left / share])
+
+        def misplaced(V: Term, _: Term, stays: Term, left: Term, pull: Term) -> Term:
+            return left * hinge(1.05 - V / rho) + pull * stays * tempered_hinge(V / rho - 0.9)
+
+        charge = pointwise(misplaced, 2, 1)
 
         def request(done: float) -> Request:
-            rows, pull = draw(), self.pull * max(0.0, 1 - done / 0.8)
-
-            def misplaced(values: Values) -> Tensor:
-                held = relu(1.05 - values.V / rho) * left[rows]
-                return (held + pull * relu(values.V / rho - 0.9).log1p() * stays[rows] if pull else held).mean() / share
-
-            x = self.basin.starts[rows]
-            return Request(x, torch.zeros_like(x), misplaced)  # V̇ is not used
+            (x, table), pull = draw(), self.pull * max(0.0, 1 - done / 0.8)
+            return Request(x, torch.zeros_like(x), lambda values: charge(values, table, pull).mean())  # V̇ is not used
 
         return request

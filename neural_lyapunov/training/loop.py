@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +22,14 @@ from ..networks.external import as_network
 from ..networks.mlp import MLP
 from ..problem import Problem
 from ..symbolic.evaluation import keep_freed_memory
-from .direct import DirectLoss
-from .loss import Loss, Values
-from .objective import Objective, Request
+from ..symbolic.tape import native
+from .loss import Loss
+from .objective import Objective
 from .optimizers import Adam, Stage, Weights, as_stages
+from .sampling import Draw, Evaluate, sampling
 from .strategies import StochasticTraining, Strategy
 
 Logger = Callable[[int, float], Any]  # called with the step's number and its loss
-Part = Tensor | tuple[Tensor, Tensor]  # a part of the loss, for autograd or with its flat gradient
-# Draws one step's sample, and returns the function that gives the loss on it, in one or more parts.
-Draw = Callable[[float], Callable[[], Iterable[Part]]]
 
 
 @dataclass(frozen=True)
@@ -120,74 +118,13 @@ def train(
     loss = Loss(problem, network)
     if not objectives:
         loss.require_terms()
-    weights = Weights(list(network.parameters()))
-    draw = sampling(
-        loss,
-        strategy,
-        objectives,
-        make_generator(seed + 1, weights.flat.device),
-        spec_weight,
-        DirectLoss.of(loss, weights),
-    )
+    weights = Weights(network)
+    generator = make_generator(seed + 1, weights.flat.device)
+    draw = sampling(loss, strategy, objectives, generator, spec_weight, weights.flat)
     start = time.perf_counter()
     history, stopped = descend(weights, draw, stages, time_limit, logger, log_frequency, progress)
     V = LyapunovFunction(problem.spec.structure, network.eval(), problem.system)
     return TrainingResult(V, history, time.perf_counter() - start, stopped)
-
-
-def sampling(
-    loss: Loss,
-    strategy: Strategy,
-    objectives: Sequence[Objective],
-    generator: torch.Generator,
-    weight: float = 1.0,
-    direct: DirectLoss | None = None,
-) -> Draw:
-    """Each step's loss: the spec's on the strategy's points, plus the objectives'."""
-    systems = len(loss.centers)
-
-    @torch.no_grad()
-    def integrand(points: Tensor) -> Tensor:
-        return loss.evaluate(points.expand(systems, -1, -1))[0].violation.mean(0)
-
-    sampler = strategy.sampler(loss.problem.domain, generator, integrand)
-    sources = [objective.start(loss, generator) for objective in objectives]
-
-    def draw(done: float) -> Callable[[], Iterable[Part]]:
-        points, shares = sampler()
-        x = points.expand(systems, -1, -1)
-        y, requests = loss.rates(x), [source(done) for source in sources]
-
-        def own(values: Values, part: slice = slice(None)) -> Tensor:
-            if shares is None:
-                return values.violation.sum() * (weight / (len(points) * systems))
-            return weight * (values.violation @ shares[part]).mean()
-
-        def together() -> Iterable[Tensor]:
-            parts = [Request(x, y, own), *requests]
-            values, total = loss.evaluate(
-                *(torch.cat(tensors, dim=1) for tensors in zip(*(p[:2] for p in parts), strict=True))
-            )
-            split = map(Values, *(row.split([part.x.shape[1] for part in parts], dim=1) for row in values))
-            yield sum((part.loss(its) for part, its in zip(parts, split, strict=True)), total)
-
-        def in_chunks() -> Iterable[Part]:
-            count = -(-len(points) // (loss.chunk if direct is None else direct.chunk))
-            size = -(-len(points) // count)
-            for start in range(0, len(points), size):
-                part = slice(start, start + size)
-                if direct is not None:
-                    each = (
-                        points.new_full((1, 1), weight / len(points)) if shares is None else weight * shares[None, part]
-                    )
-                    yield direct(points[part], y[0, part], each, 0.0 if start else 1.0)
-                    continue
-                values, anchor = loss.evaluate(x[:, part], y[:, part])
-                yield own(values, part) if start else own(values, part) + anchor
-
-        return together if requests else in_chunks
-
-    return draw
 
 
 def descend(
@@ -207,8 +144,8 @@ def descend(
     require_count("log_frequency", log_frequency)
     limit = math.inf if time_limit is None else require_number("time_limit", time_limit, least=0)
     deadline, total = time.perf_counter() + limit, sum(stage.steps for stage in stages)
-    history, done, stopped = weights.flat.new_full((total,), math.nan, dtype=torch.float64), 0, None
-    moved = torch.tensor(False)
+    history, done, stopped = native(weights.flat.new_full((total,), math.nan, dtype=torch.float64)), 0, None
+    moved: Any = False
     with tqdm(total=total, desc="training", leave=False, disable=None if progress is None else not progress) as bar:
         for stage in stages:
             tracker, step = _Tracker(weights, stage.keep_best), stage.start(weights)
@@ -234,46 +171,39 @@ def descend(
             if stopped:
                 break
     weights.release()
-    if done and not (moved and history[:done].isfinite().any()):
+    losses = torch.as_tensor(history[:done]).cpu().numpy()
+    if done and not (moved and np.isfinite(losses).any()):
         raise LyapunovError(
             "The loss or its gradient was not finite at any step. A condition or the structure is singular at some "
             "sampled points: look for a division by zero, or a log or a root of a negative number."
         )
-    return history[:done].cpu().numpy(), stopped
+    return losses, stopped
 
 
 class _Tracker:
-    """Evaluates one stage's losses, and remembers the weights at the lowest."""
+    """Evaluates one stage's losses, and remembers the weights at the lowest. On a GPU it reads nothing back."""
 
     def __init__(self, weights: Weights, keep_best: bool) -> None:
-        self.weights, self.keep_best = weights, keep_best
-        self.best, self.lowest = weights.flat.clone(), weights.flat.new_full((), math.inf, dtype=torch.float64)
-        self.zero, self.moved = weights.flat.new_zeros(()), torch.tensor(False)
-        self.evaluate: Callable[[], Any] | None = None
+        self.weights, self.keep_best, self.best = weights, keep_best, weights.flat.clone()
+        self.lowest: Any = math.inf
+        self.moved: Any = False
+        self.evaluate: Evaluate | None = None
 
-    def begin(self, evaluate: Callable[[], Any]) -> None:
-        self.evaluate, self.calls = evaluate, 0
+    def begin(self, evaluate: Evaluate) -> None:
+        self.evaluate, self.first = evaluate, None
 
     def closure(self) -> Tensor:
         assert self.evaluate is not None
         with torch.enable_grad():
-            parts = [
-                p if isinstance(p, tuple) else (p.detach(), self.weights.differentiate(p)) for p in self.evaluate()
-            ]
-        loss, gradient = (
-            parts[0] if len(parts) == 1 else (torch.stack(side).sum(0) for side in zip(*parts, strict=True))
-        )
-        # A gradient that is not finite is dropped whole: x − x is 0 only for finite x.
-        size = gradient.sum()
-        finite = size - size == self.zero
-        self.moved = self.moved | finite
-        torch.where(finite, gradient, self.zero, out=self.weights.gradient)
-        if not self.calls:
-            self.first = loss
-        self.calls += 1
+            found = self.evaluate()
+        loss, gradient = found if isinstance(found, tuple) else (found.detach(), self.weights.differentiate(found))
+        value, size = _read(loss), _read(gradient.sum())
+        finite = size - size == 0  # a gradient that is not finite is dropped whole
+        _copy_if(finite, gradient.view(-1), self.weights.gradient.zero_())
+        self.moved, self.first = self.moved | finite, value if self.first is None else self.first
         if self.keep_best:
-            torch.where(loss < self.lowest, self.weights.flat, self.best, out=self.best)
-            self.lowest = torch.fmin(self.lowest, loss)
+            _copy_if(better := value < self.lowest, self.weights.flat, self.best)
+            self.lowest = min(self.lowest, value) if loss.is_cpu else torch.where(better, value, self.lowest)
         return loss
 
     def consider_last(self) -> None:
@@ -283,3 +213,15 @@ class _Tracker:
     def finish(self) -> None:
         if self.keep_best:
             self.weights.flat.copy_(self.best)
+
+
+def _read(number: Tensor) -> Any:
+    """As a float where that costs nothing."""
+    return number.item() if number.is_cpu else number.view(())
+
+
+def _copy_if(condition: bool | Tensor, source: Tensor, target: Tensor) -> None:
+    if isinstance(condition, Tensor):
+        torch.where(condition, source, target, out=target)
+    elif condition:
+        target.copy_(source)

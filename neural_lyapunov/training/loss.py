@@ -10,12 +10,13 @@ from torch import Tensor, nn
 from ..candidate import Formulas, lower_conditions, state_symbols
 from ..conditions.default import decay_rate
 from ..errors import LyapunovError
-from ..networks.external import share_passes
 from ..networks.flow import Pass
 from ..problem import Problem
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, Term, apply, as_term, variable
+from ..symbolic.tape import Input
 from ..systems.equilibrium import follow
+from .live import LiveProgram, trainable, unflattened
 
 
 class Values(NamedTuple):
@@ -33,14 +34,19 @@ class Loss:
     `centers` (systems, n) and `decay` (systems,) are the fixed point and the slowest rate of each system in training.
     """
 
-    def __init__(self, problem: Problem, network: nn.Module, *, run: Pass | None = None) -> None:
+    flat: Tensor | None = None  # weights, (size,) or (systems, size), that stand in for the network's trainable ones
+    moving = False  # whether the fixed point is an input, and not a constant
+    changes_systems = False  # from one step to the next
+    _pass = Pass
+
+    def __init__(self, problem: Problem, network: nn.Module) -> None:
         system, spec, n = problem.system, problem.spec, problem.system.dim
-        self.problem, self.network, self.run = problem, network, Pass(fused=True) if run is None else run
+        self.problem, self.network, self._run = problem, network, self._pass()
         self.centers, self.decay = system.fixed_point[None], np.array([1.0 if system.inputs else decay_rate(system)])
-        self.members = torch.zeros(1, dtype=torch.long)  # where those systems stand among all that are trained on
-        dtype = next((parameter.dtype for parameter in network.parameters()), None)
-        formulas = Formulas(spec.structure, network, n, self.run, dtype)
-        x, y, x0 = variable(0, n), variable(1, n), self._center()
+        first = next(network.parameters(), torch.zeros(()))
+        self.members = first.new_zeros(1, dtype=torch.long)  # where those systems stand among all that are trained on
+        formulas = Formulas(spec.structure, network, n, self._run, first.dtype if first.ndim else None)
+        x, y, x0 = variable(0, n), variable(1, n), variable(2, n) if self.moving else as_term(system.fixed_point)
         self.controlled = formulas.control is not None
 
         def value(point: Term) -> Term:
@@ -56,26 +62,44 @@ class Loss:
         self.is_empty = not any(_has_network(term) for term in residuals + at_fixed_point)
         violation = sum((r**2 if spec.reduction == "mean_square" else _magnitude(r) for r in residuals), as_term(0))
         anchor = sum(((term**2).sum() for term in at_fixed_point), as_term(0))
-        self.program = share_passes(Program([*here, violation, anchor]), [x, y, variable(2, n)])
-        self._compiled = Compiled(self.program)
-        self._value = Compiled(Program([value(x)]))
-        # Points in one forward and backward pass, so that the hidden layers stay in a CPU's cache.
-        units = sum(parameter.shape[0] for parameter in network.parameters() if parameter.ndim == 2)
-        on_cpu = all(parameter.is_cpu for parameter in network.parameters())
-        self.chunk = max(512, 2**20 // (1 + units)) if on_cpu else 2**20
+        self._terms, self._V = [*here, violation, anchor], value(x)
 
-    def _center(self) -> Term:
-        return as_term(self.problem.system.fixed_point)
+    def _live(self, outputs: list[Term], *others: Input) -> LiveProgram:
+        point = Input((self.problem.system.dim,))
+        inputs = [point, point, *[point._replace(per_point=False)] * self.moving, *others]
+        return LiveProgram(Program(outputs), inputs, self.network, self._run)
+
+    @cached_property
+    def _whole(self) -> LiveProgram:
+        return self._live(self._terms)
+
+    @cached_property
+    def _value(self) -> LiveProgram:
+        return self._live([self._V])
+
+    @cached_property
+    def _charge(self) -> LiveProgram:
+        """Each point's part of the loss. Its two further inputs are its shares of the violation and of the anchor."""
+        (violation, anchor), first = self._terms[2:], 2 + self.moving
+        charge = violation * variable(first) + anchor * variable(first + 1)
+        return self._live([charge], Input((1,)), Input((1,), per_point=False))
 
     def _rate_elsewhere(self, formulas: Formulas, x0: Term, point: Term) -> Term:
         return formulas.value_and_rate(point, formulas.field(self.problem.system, point, x0), x0)[1]
 
     def _inputs(self, x: Tensor, y: Tensor) -> list[Tensor]:
-        return [points.reshape(-1, x.shape[-1]).T for points in (x, y)]
+        return [p if p.ndim == 3 and len(p) == 1 else p.reshape(1, -1, x.shape[-1]) for p in (x, y)]
+
+    def weights(self) -> dict[int, Tensor]:
+        """For the `id` of each of the network's parameters, what now stands for it."""
+        own, stand_ins = {id(p): p for p in self.network.parameters()}, trainable(self.network)
+        if self.flat is None:
+            return own  # type: ignore[return-value]
+        return own | dict(zip(map(id, stand_ins), unflattened(self.flat, stand_ins), strict=True))
 
     def value(self, x: Tensor) -> Tensor:
         """V alone."""
-        return _per_point(self._value.tensors(*self._inputs(x, x))[0], x)
+        return _per_point(self._value(self._inputs(x, x), self.flat)[0], x)
 
     @cached_property
     def _parameters(self) -> np.ndarray:
@@ -111,8 +135,17 @@ class Loss:
 
     def evaluate(self, x: Tensor, y: Tensor | None = None) -> tuple[Values, Tensor]:
         """The values at each point, and the loss at the fixed point. `y` is f(x), if it is already known."""
-        *rows, anchor = self._compiled.tensors(*self._inputs(x, self.rates(x) if y is None else y))
+        *rows, anchor = self._whole(self._inputs(x, self.rates(x) if y is None else y), self.flat)
         return Values(*(_per_point(row, x) for row in rows)), anchor.mean()
+
+    def with_gradient(self, flat: Tensor, x: Tensor, y: Tensor, shares: Tensor | float) -> tuple[Tensor, Tensor]:
+        """For each system, Σ shares·violation plus the loss at the fixed point, and its gradient in the flat weights.
+
+        Points have the shape (systems, N, n), and `shares` is one number or N.
+        """
+        inputs = [*self._inputs(x, y), shares[None, :, None] if isinstance(shares, Tensor) else shares, 1 / x.shape[1]]
+        (total, gradient), *rest = (self._charge.with_gradient(piece, flat) for piece in self._charge.pieces(inputs))
+        return sum((part[0] for part in rest), total), sum((part[1] for part in rest), gradient)
 
     def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         values, anchor = self.evaluate(x, y)
@@ -128,7 +161,9 @@ class Loss:
 
 def _per_point(row: Tensor, points: Tensor) -> Tensor:
     shape = points.shape[:-1]
-    return row.reshape(shape) if row.shape[1] == shape.numel() else row.view(()).expand(shape)
+    if row.numel() == shape.numel():
+        return row if row.shape == shape else row.reshape(shape)
+    return row.squeeze((0, 1)).expand(shape)
 
 
 def _has_network(term: Term) -> bool:

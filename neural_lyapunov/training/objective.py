@@ -2,11 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..symbolic.graph import Term, apply
+from ..symbolic.kernel import Kernel, variables
+from ..symbolic.tape import Input
 from .loss import Loss, Values
 
 
@@ -30,3 +34,22 @@ class Objective(ABC):
 
         `loss` holds the problem and the network in training.
         """
+
+
+def pointwise(formula: Callable[..., Term], columns: int, shared: int) -> Callable[..., Tensor]:
+    """A formula of scalar terms as one operation of torch, which is several times as quick as one for each sign.
+
+    The formula takes V, V̇, the columns of a table (systems, N, columns), and values that a system's points share. The
+    function takes `Values`, that table and those values, and gives a number for each point.
+    """
+    inputs = [Input((1,)), Input((1,)), Input((1,) * columns), *[Input((1,), per_point=False)] * shared]
+    kernel = Kernel(inputs, [formula(*chain.from_iterable(variables(inputs)))])
+    return lambda values, *data: kernel(values.V, values.dVdt, *data)[0]
+
+
+def hinge(t: Term) -> Term:
+    return apply("relu", t)
+
+
+def tempered_hinge(t: Term) -> Term:
+    return apply("log", 1 + hinge(t))

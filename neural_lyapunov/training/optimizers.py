@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -12,28 +12,27 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import LyapunovError, require_count, require_number
+from .live import joined, trainable, unflattened
 
 
 class Weights:
     """A network's trainable parameters as views of one flat vector, so that a step is a few operations in all."""
 
-    def __init__(self, parameters: Sequence[nn.Parameter]) -> None:
-        self.parameters = [parameter for parameter in parameters if parameter.requires_grad]
+    def __init__(self, network: nn.Module) -> None:
+        self.parameters = trainable(network)
         if not self.parameters:
             raise LyapunovError("network has no trainable parameters.")
-        self.flat = torch.cat([parameter.detach().reshape(-1) for parameter in self.parameters])
+        self.flat = joined(self.parameters).detach()
         self.gradient = torch.zeros_like(self.flat)
         for parameter, view in zip(self.parameters, self.views(self.flat), strict=True):
             parameter.data = view
 
     def views(self, flat: Tensor) -> list[Tensor]:
-        parts = flat.split([parameter.numel() for parameter in self.parameters])
-        return [part.view(parameter.shape) for part, parameter in zip(parts, self.parameters, strict=True)]
+        return unflattened(flat, self.parameters)
 
     def differentiate(self, loss: Tensor) -> Tensor:
         """The loss's gradient, flat."""
-        parts = torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True)
-        return torch.cat([part.reshape(-1) for part in parts])
+        return joined(torch.autograd.grad(loss, self.parameters, allow_unused=True, materialize_grads=True))
 
     def release(self) -> None:
         """Give each parameter its own storage again."""
@@ -41,9 +40,8 @@ class Weights:
             parameter.data, parameter.grad = parameter.data.clone(), None
 
 
-Closure = Callable[
-    [], Tensor
-]  # evaluates the loss on this step's sample, and leaves its gradient in `Weights.gradient`
+# Evaluates the loss on this step's sample, and leaves its gradient in `Weights.gradient`.
+Closure = Callable[[], Tensor]
 Step = Callable[[Closure, int], None]  # takes step number 1, 2, ...
 
 

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import relu
 
 from ..errors import LyapunovError, require_count, require_number
 from ..networks.mlp import MLP
 from ..symbolic.evaluation import as_points
+from ..symbolic.graph import Term, apply
 from ..systems.domains import like, uniform
 from .loss import Loss, Values
-from .objective import Objective, Request
+from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 from .particles import Climbers, Cloud, pick
 
 BATCHES = 8  # drawn from the cloud at each move, and used in turn until the next
@@ -77,6 +77,7 @@ class _Run:
         known = np.zeros((0, n)) if settings.counterexamples is None else settings.counterexamples
         seeds = torch.as_tensor(as_points(known, n, "counterexamples")).to(self.cloud.points).reshape(1, -1, n)
         seeds = seeds[:, -max(1, pool // 8) :].expand(len(loss.centers), -1, -1)
+        self.excess, self.charge = pointwise(self._excess, 2, 2), pointwise(self._charge, 5, 4)
         self._follow()
         self.rising = Climbers(self.cloud, pool, self._inside, 5.0, seeds)
         self.leaving = Climbers(self.cloud, pool, self._on_boundary, 8.0, seeds)
@@ -85,24 +86,36 @@ class _Run:
         self.rate = like(self.loss.decay, self.cloud.points)[:, None]
         self.hole = self.cloud.squared_length(self.drift).amax(1, keepdim=True)
 
-    def _scales(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The squared distance from the fixed point, and the rate at which the flow changes a point's position there.
+    def _scales(self, x: Tensor, y: Tensor) -> Tensor:
+        """The squared lengths of x − x0 and of f, in the cloud's proportions, side by side."""
+        return torch.stack([self.cloud.squared_length(v) for v in (x - self.cloud.centers, y)], dim=-1)
 
-        Against these a fast flow does not outweigh a slow one, and a second equilibrium, where V̇ = 0, counts heavily.
+    def _excess(self, V: Term, dVdt: Term, distance: Term, speed: Term, rate: Term, hole: Term) -> Term:
+        """By how much V falls too slowly. The distance joins V in the margin, so that a flat V gains nothing.
+
+        It is measured against the pace at which the flow moves a point. So a fast flow does not outweigh a slow one,
+        and a second equilibrium, where V̇ = 0, counts heavily.
         """
-        distance = self.cloud.squared_length(x - self.cloud.centers)
-        pace = ((self.cloud.squared_length(y) + 1e-30) / (distance + 1e-12)).sqrt()
+        size = 0.2 / self.rho * apply("abs", V) + 0.8 * distance
+        pace = ((speed + 1e-30) / (distance + 1e-12)) ** 0.5 + 0.05 * rate
         # Where the equilibrium moves with a range of parameters no V can decrease. The prover's cores serve there.
-        return distance, (pace + 0.05 * self.rate).masked_fill(distance < 4 * self.hole, 1e30)
+        counts = 1 - apply("step", 4 * hole - distance)
+        return counts * (dVdt / self.rho + size * (self.settings.margin * rate)) / ((size + 1e-5) * pace)
 
-    def _excess(self, values: Values, distance: Tensor, pace: Tensor) -> Tensor:
-        """By how much V falls too slowly. The distance joins V in the margin, so that a flat V gains nothing."""
-        size = torch.lerp(values.V.abs() / self.rho, distance, 0.8)
-        return torch.addcmul(values.dVdt / self.rho, size, self.settings.margin * self.rate) / ((size + 1e-5) * pace)
+    def _charge(self, V: Term, dVdt: Term, *data: Term) -> Term:
+        """Each point's loss. It counts by its own shares for the volume, for a rising V and for the boundary."""
+        distance, speed, volume, rising, leaving, rate, hole, weight, blur = data
+        height = apply("log", apply("max", V / self.rho, 1e-6))
+        within = apply("sigmoid", 4 - height / self.settings.softness)  # still open at ρ itself
+        return (
+            volume / weight * apply("sigmoid", height / blur)
+            + rising * within * tempered_hinge(self._excess(V, dVdt, distance, speed, rate, hole))
+            + leaving * hinge(1 + BOUNDARY_MARGIN - V / self.rho)
+        )
 
     def _inside(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         values = self.loss.evaluate(x, y := self.loss.rates(x))[0]
-        return x, self._excess(values, *self._scales(x, y)), 1 - values.V / self.rho, None
+        return x, self.excess(values, self._scales(x, y), self.rate, self.hole), 1 - values.V / self.rho, None
 
     def _outflow(self, y: Tensor, normal: Tensor) -> Tensor:
         """The cosine between the flow and the outward normal, in the cloud's proportions, plus a margin."""
@@ -134,14 +147,16 @@ class _Run:
         x[:, ::8], shares[:, ::8] = torch.lerp(cloud.centers, x[:, ::8], inward), 1
         self.rising.climb(x)
         self.leaving.climb(cloud.points)
-        pools = torch.cat([self.rising.points, self.leaving.points], dim=1)
-        y, inner, outer = map(self.loss.rates, (x, self.rising.points, self.leaving.points))
-        self.open = (self._outflow(outer, self.domain.to_boundary(self.leaving.points)[1]) > 0).to(x)
-        self.batches = []
-        for points, part, weights in zip(*(tensor.split(size, 1) for tensor in (x, y, shares)), strict=True):
-            points = torch.cat([points, pools], dim=1)
-            part = torch.cat([part, inner, outer], dim=1)
-            self.batches.append((points, part, self._scales(points, part), weights))
+        inner, outer = self.rising.points, self.leaving.points
+        leaves = self._outflow(self.loss.rates(outer), self.domain.to_boundary(outer)[1]) > 0
+        # Each point's three shares, as `_charge` takes them. A batch is its part of the cloud, and both pools.
+        table = x.new_zeros(len(x), BATCHES, size + 2 * self.rising.count, 3)
+        table[:, :, :size, :2] = shares.view(len(x), BATCHES, size, 1) / size
+        table[:, :, size : -self.rising.count, 1] = RISING_WEIGHT / self.rising.count
+        table[:, :, -self.rising.count :, 2] = LEAVING_WEIGHT / self.rising.count * leaves[:, None]
+        x = torch.cat([part for batch in x.split(size, 1) for part in (batch, inner, outer)], dim=1)
+        table = torch.cat([self._scales(x, y := self.loss.rates(x)), table.flatten(1, 2) / len(x)], dim=-1)
+        self.batches = list(zip(*(tensor.chunk(BATCHES, 1) for tensor in (x, y, table)), strict=True))
 
     def request(self, done: float) -> Request:
         step, settings = next(self.steps), self.settings
@@ -150,19 +165,8 @@ class _Run:
         blur = min(0.3, 3 * settings.softness * last / weight)
         if step % settings.period == 0:
             self._refresh(blur)
-        x, y, scales, shares = self.batches[step % len(self.batches)]
-        inner = settings.points + self.rising.count
-
-        def loss(values: Values) -> Tensor:
-            height = (values.V / self.rho).clamp_min(1e-6).log()
-            outside = torch.sigmoid(height[:, : settings.points] / blur)
-            within = torch.sigmoid(4 - height / settings.softness)  # still open at ρ itself
-            rising = relu(self._excess(values, *scales)).log1p() * within
-            leaving = relu(1 + BOUNDARY_MARGIN - values.V[:, inner:] / self.rho) * self.open
-            pools = RISING_WEIGHT * rising[:, settings.points : inner].mean() + LEAVING_WEIGHT * leaving.mean()
-            return ((outside / weight + rising[:, : settings.points]) * shares).mean() + pools
-
-        return Request(x, y, loss)
+        x, y, table = self.batches[step % BATCHES]
+        return Request(x, y, lambda values: self.charge(values, table, self.rate, self.hole, weight, blur).sum())
 
 
 @dataclass(frozen=True)
@@ -186,9 +190,9 @@ class Smoothness(Objective):
         none = torch.zeros(len(loss.centers), 0, loss.problem.system.dim, dtype=torch.float64, device=generator.device)
 
         def charge(_: Values) -> Tensor:
-            total = none.new_zeros(())
+            total, weights = none.new_zeros(()), loss.weights()
             for layers in stacks:
-                squares = [loss.run.weights.get(id(layer.weight), layer.weight) ** 2 for layer in layers]
+                squares = [weights[id(layer.weight)] ** 2 for layer in layers]
                 before, after = [squares[0].sum(-1, keepdim=True)], [squares[-1].sum(-2, keepdim=True)]
                 for forward, backward in zip(squares[1:-1], squares[-2:0:-1], strict=True):
                     before, after = [*before, forward @ before[-1]], [after[0] @ backward, *after]

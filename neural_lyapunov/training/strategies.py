@@ -25,6 +25,9 @@ MAX_POINTS = 2**22  # in a grid or a product rule, whose size grows exponentiall
 class Strategy(ABC):
     """Subclass this for a way of sampling of your own."""
 
+    # Whether each step has as many points, of equal weight, that do not depend on the loss. They are then drawn ahead.
+    draws_ahead = False
+
     @abstractmethod
     def sampler(self, domain: Domain, generator: torch.Generator, integrand: Integrand) -> Sampler:
         """A function that gives each step's points: float64, of shape (N, n), on the generator's device."""
@@ -33,6 +36,8 @@ class Strategy(ABC):
 @dataclass(frozen=True)
 class StochasticTraining(Strategy):
     """Fresh uniform points at every step. `bcs_points` has no effect: the one boundary point is the fixed point."""
+
+    draws_ahead = True
 
     points: int
     _: KW_ONLY
@@ -48,6 +53,8 @@ class StochasticTraining(Strategy):
 @dataclass(frozen=True, init=False)
 class GridTraining(Strategy):
     """The points lower, lower + dx, ... that lie in the domain. `dx` is one number, or one for each state."""
+
+    draws_ahead = True
 
     dx: tuple[float, ...]
 
@@ -115,6 +122,8 @@ class QuasiRandomTraining(Strategy):
         sampling_alg: "latin_hypercube", "sobol" or "uniform".
         resampling: if false, `minibatch` sets of points are drawn once, and each step takes one of them at random.
     """
+
+    draws_ahead = True
 
     points: int
     _: KW_ONLY

@@ -59,7 +59,7 @@ def compare(case, system, moving, tasks, count):
 
     loss = TaskLoss(nl.Problem(system, DOMAIN, spec), network, moving)
     loss.assign(torch.tensor(tasks), np.array([member.fixed_point for member in members]), np.ones(len(tasks)))
-    loss.run.weights = {id(p): w for p, w in zip(own, weights, strict=True)}
+    loss.flat = torch.cat([w.flatten(1) for w in weights], dim=1)
     values, total = loss.evaluate(x)[0], loss(x)
     gradients = torch.autograd.grad(total * len(tasks), weights, materialize_grads=True)
 

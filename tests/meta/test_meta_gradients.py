@@ -6,6 +6,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 import neural_lyapunov as nl
 from neural_lyapunov.meta.tasks import gaussian
 from neural_lyapunov.meta.trainer import outer_loss
+from neural_lyapunov.training.live import joined
 from tests.meta.common import DOMAIN, SMALL, oscillator, paper_problem, quick
 from tests.support.networks import mlp, random_network
 
@@ -19,12 +20,12 @@ def slopes(problem, method, **options):
     pool = gaussian(problem, SIGMA, None, 4, 1.0, 0)
     evaluate = outer_loss(model, pool, [], torch.Generator().manual_seed(0))(0.0)
     parameters = [p for p in model.learner.parameters() if p.requires_grad]
-    gradient = parameters_to_vector(torch.autograd.grad(sum(evaluate()), parameters, materialize_grads=True))
+    gradient = joined(torch.autograd.grad(evaluate(), parameters, materialize_grads=True))
     start = parameters_to_vector(parameters).detach()
 
     def loss_at(vector):
         vector_to_parameters(vector, parameters)
-        return sum(evaluate()).item()
+        return evaluate().item()
 
     directions = torch.randn(4, len(start), generator=torch.Generator().manual_seed(1), dtype=torch.float64)
     differences = [(loss_at(start + 1e-7 * d) - loss_at(start - 1e-7 * d)) / 2e-7 for d in directions]

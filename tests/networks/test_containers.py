@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import neural_lyapunov as nl
-from neural_lyapunov.networks.flow import Parallel, Pass
+from neural_lyapunov.networks.flow import Parallel, Pass, plan
 from neural_lyapunov.networks.freezing import network_program
 from neural_lyapunov.symbolic.evaluation import Compiled
 
@@ -58,10 +58,9 @@ def test_the_containers_compute_their_formulas():
 
 
 @each_network
-@pytest.mark.parametrize("fused", [True, False])
-def test_rates_and_their_weight_gradients_equal_autograd(make, fused):
+def test_rates_and_their_weight_gradients_equal_autograd(make):
     network = make()
-    found = Pass(fused)(network, POINTS, DIRECTIONS)
+    found = Pass()(network, POINTS, DIRECTIONS)
     expected = torch.autograd.functional.jvp(network, POINTS, DIRECTIONS, create_graph=True)
     torch.testing.assert_close(found, expected)
     if weights := list(network.parameters()):
@@ -91,8 +90,8 @@ def test_no_gradient_reaches_a_bias_that_the_shift_cancels():
 def test_networks_run_as_one_only_behind_equal_embeddings():
     layers = [embedding(), embedding(), nl.PeriodicEmbedding([0], [1])]
     network = Parallel([nn.Sequential(layer, mlp(3, 1, seed)) for seed, layer in enumerate(layers)])
-    assert len({layer.fingerprint for layer in layers}) == len(Pass.plan(network)) == 2
-    torch.testing.assert_close(Pass(True)(network, POINTS, None)[0], network(POINTS))
+    assert len({layer.fingerprint for layer in layers}) == len(plan(network)) == 2
+    torch.testing.assert_close(Pass()(network, POINTS, None)[0], network(POINTS))
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,9 @@
-"""The hand-written kernel against finite differences, and against torch's own layers."""
+"""The dense chain against torch's own layers."""
 
 import pytest
 import torch
 
-from neural_lyapunov.networks.dense import ACTIVATIONS, Layer, differentiable, fused
+from neural_lyapunov.networks.dense import ACTIVATIONS, Layer, differentiable, in_place
 
 
 def chain(kinds, networks, bias, sizes=(2, 3, 2, 1), points=3):
@@ -22,10 +22,11 @@ def runner(kernel, activations):
 
 
 @pytest.mark.parametrize("kind", ACTIVATIONS)
-@pytest.mark.parametrize("kernel", [fused, differentiable])
+@pytest.mark.parametrize("kernel", [in_place, differentiable])
 def test_values_and_rates_are_those_of_torchs_layers(kind, kernel):
     h, *tensors = chain(2, 3, True)
-    found = runner(kernel, [ACTIVATIONS[kind]] * 3)(h, *tensors)
+    with torch.no_grad():
+        found = runner(kernel, [ACTIVATIONS[kind]] * 3)(h, *tensors)
     for i in range(3):
 
         def plain(x, i=i):
@@ -37,30 +38,7 @@ def test_values_and_rates_are_those_of_torchs_layers(kind, kernel):
 
 
 @pytest.mark.parametrize("kind", ACTIVATIONS)
-@pytest.mark.parametrize(("kinds", "networks"), [(1, 1), (2, 1), (1, 2), (2, 2)])
-@pytest.mark.parametrize(("bias", "last"), [(True, False), (False, True)])
-def test_the_backward_pass_matches_finite_differences(kind, kinds, networks, bias, last):
-    run = runner(fused, [ACTIVATIONS[kind], None if last else ACTIVATIONS[kind], ACTIVATIONS[kind] if last else None])
-    assert torch.autograd.gradcheck(run, chain(kinds, networks, bias))
-
-
-@pytest.mark.parametrize("kind", ACTIVATIONS)
-def test_the_backward_pass_can_itself_be_differentiated(kind):
-    assert torch.autograd.gradgradcheck(runner(fused, [ACTIVATIONS[kind], None]), chain(2, 2, True, (2, 2, 1), 2))
-
-
-@pytest.mark.parametrize("create_graph", [False, True])
-def test_a_weight_that_two_layers_share_counts_once_for_each(create_graph):
-    h, weight, bias = chain(2, 1, True, (2, 2))
-    layers = [Layer(weight, bias, ACTIVATIONS[torch.nn.Tanh])] * 2
-    found, right = (
-        torch.autograd.grad(k(h, layers).sum(), weight, create_graph=create_graph) for k in (fused, differentiable)
-    )
-    torch.testing.assert_close(found, right)
-
-
-@pytest.mark.parametrize("kind", ACTIVATIONS)
 def test_saturated_units_have_finite_gradients_in_float32(kind):
     inputs = [(1e3 * tensor).detach().float().requires_grad_() for tensor in chain(2, 2, True)]
-    total = runner(fused, [ACTIVATIONS[kind]] * 3)(*inputs).sum()
+    total = runner(differentiable, [ACTIVATIONS[kind]] * 3)(*inputs).sum()
     assert all(gradient.isfinite().all() for gradient in torch.autograd.grad(total, inputs))

@@ -18,13 +18,15 @@ def assert_runs_as_written(network, run, count=7):
     found = run(network, x, dx)
     torch.testing.assert_close(found, right)
     torch.testing.assert_close(run(network, x, None)[0], right[0])
+    with torch.no_grad():
+        torch.testing.assert_close(run(network, x, dx), right)
     weights = list(network.parameters())
     torch.testing.assert_close(*(torch.autograd.grad((v.sin() * (1 + r)).sum(), weights) for v, r in (found, right)))
 
 
-@given(networks(2, 3, kinks=True), st.booleans(), st.sampled_from([0, 1, 2, 7]))
-def test_values_rates_and_gradients(network, fused, count):
-    assert_runs_as_written(network, Pass(fused), count)
+@given(networks(2, 3, kinks=True), st.sampled_from([0, 1, 2, 7]))
+def test_values_rates_and_gradients(network, count):
+    assert_runs_as_written(network, Pass(), count)
 
 
 class Doubled(nn.Linear):
@@ -61,12 +63,12 @@ ODD = {
 
 @pytest.mark.parametrize("make", ODD.values(), ids=ODD)
 def test_modules_that_only_look_like_a_plain_chain(make):
-    assert_runs_as_written(make(), Pass(fused=True))
+    assert_runs_as_written(make(), Pass())
 
 
 @pytest.mark.parametrize("name", ["parametrized", "mixed list", "in place"])
 def test_other_tensors_can_stand_in_for_the_weights(name):
-    network, run, x = ODD[name](), Pass(fused=False), torch.tensor(random_points(0, 4, 2))
+    network, run, x = ODD[name](), Pass(), torch.tensor(random_points(0, 4, 2))
     run.weights = {id(weight): weight.detach() + 0.1 for weight in network.parameters()}
     found = run(network, x, x)[0]
     for weight in network.parameters():

@@ -8,7 +8,7 @@ from torch import nn
 from torch.nn import functional
 
 import neural_lyapunov as nl
-from neural_lyapunov.networks.external import NetworkCall, share_passes
+from neural_lyapunov.networks.external import NetworkCall
 from neural_lyapunov.networks.flow import Pass
 from neural_lyapunov.networks.freezing import freeze, network_program
 from neural_lyapunov.symbolic.derivative import differentiate
@@ -145,16 +145,13 @@ def test_an_external_node_that_is_no_network_stays():
     assert freeze(Program([apply("external", x, data=Opaque())]), [x]).nodes[-1].op == "external"
 
 
-def test_rates_and_shared_passes_of_a_live_network_freeze_too():
-    x, call = variable(0, 2), NetworkCall(mlp(2, (4, 3)), 3, Pass(fused=False))
+def test_rates_of_a_live_network_freeze_too():
+    x, call = variable(0, 2), NetworkCall(mlp(2, (4, 3)), 3, Pass())
     shifted = Program([apply("external", x, data=call) - apply("external", [1, 2], data=call)])
     (value,), (rate,) = differentiate(shifted, [x], [x])
     live = Program([value * rate])
-    shared = share_passes(live, [x])
-    assert not any(node.data is call for node in shared.nodes)
-    frozen = freeze(shared, [x])
+    frozen = freeze(live, [x])
     assert not any(node.op == "external" for node in frozen.nodes)
-    for program in (shared, frozen):
-        np.testing.assert_allclose(Compiled(program).at(POINTS), Compiled(live).at(POINTS), rtol=1e-10)
+    np.testing.assert_allclose(Compiled(frozen).at(POINTS), Compiled(live).at(POINTS), rtol=1e-10)
     with pytest.raises(nl.UnsupportedError, match="Freeze it first"):
         differentiate(live, [x], [x])

@@ -10,7 +10,6 @@ from torch import nn
 
 import neural_lyapunov as nl
 from neural_lyapunov.conditions.declaration import RATE_SYMBOL, V_SYMBOL, state_symbols
-from neural_lyapunov.networks.flow import Pass
 from tests.support.declarations import DECREASES, MINIMIZATIONS, PENALTIES, RECTIFIERS, STRUCTURES, logistic, squares
 from tests.support.expressions import random_points, seeds
 from tests.support.networks import mlp, networks, random_network
@@ -35,8 +34,8 @@ def specs(draw):
     return nl.NeuralLyapunovSpecification(draw(one_of(STRUCTURES)), minimization, decrease, reduction)
 
 
-def loss_of(system, spec, network, **options):
-    return nl.Loss(nl.Problem(system, box_around(system), spec), network, **options)
+def loss_of(system, spec, network):
+    return nl.Loss(nl.Problem(system, box_around(system), spec), network)
 
 
 def near(system, seed, count):
@@ -71,10 +70,10 @@ def test_the_loss_has_sympys_value(system, spec, seed):
     assert loss_of(system, spec, network)(x).item() == pytest.approx(by_sympy(system, spec, network, x), rel=1e-9)
 
 
-@given(systems(), specs(), seeds, st.booleans(), st.data())
-def test_its_gradient_matches_finite_differences(system, spec, seed, fused, data):
+@given(systems(), specs(), seeds, st.data())
+def test_its_gradient_matches_finite_differences(system, spec, seed, data):
     network, x = data.draw(networks(system.dim, spec.structure.network_dim)), near(system, seed, 7)
-    loss, weights = loss_of(system, spec, network, run=Pass(fused)), list(network.parameters())
+    loss, weights = loss_of(system, spec, network), list(network.parameters())
     gradient = nn.utils.parameters_to_vector(torch.autograd.grad(loss(x), weights, materialize_grads=True))
     start = nn.utils.parameters_to_vector(weights).detach()
 
@@ -150,7 +149,7 @@ def test_each_point_has_its_own_values_in_a_batch_of_any_size(count, dtype):
 @pytest.mark.parametrize("options", [{}, {"sigmoid": logistic(500)}])
 def test_a_penalty_that_is_singular_at_a_sampled_fixed_point_is_hidden(options):
     def gradient(penalty):
-        decrease = nl.make_roa_aware(nl.ExponentialStability(9), rho=50, out_of_roa_penalty=penalty, **options)
+        decrease = nl.make_roa_aware(nl.ExponentialStability(9), rho=50, out_of_roa_penalty=penalty)
         loss = loss_of(
             van_der_pol(), nl.NeuralLyapunovSpecification(nl.CenteredStructure(3), UNCHECKED, decrease), mlp(2, (4, 3))
         )

@@ -88,11 +88,11 @@ def test_soap_beats_adam_on_a_badly_conditioned_fit():
     def error_after(stage):
         layer = dense_layer(torch.zeros(3, 8), torch.zeros(3))
 
-        def parts():
-            return [(layer(inputs) - targets).square().mean()]
+        def error():
+            return (layer(inputs) - targets).square().mean()
 
-        descend(Weights(list(layer.parameters())), lambda done: parts, [stage])
-        return parts()[0].item()
+        descend(Weights(layer), lambda done: error, [stage])
+        return error().item()
 
     assert error_after(nl.SOAP(0.05, 300, final_lr=1e-4)) < error_after(nl.Adam(0.05, 300, final_lr=1e-4)) / 100
 

@@ -1,0 +1,122 @@
+"""A program that calls a network in training, as a function of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import UnsupportedError
+from ..networks.flow import Pass, is_transformed
+from ..networks.unrolling import unroll
+from ..symbolic.evaluation import Compiled
+from ..symbolic.graph import Program
+from ..symbolic.kernel import Kernel, variables
+from ..symbolic.tape import Input
+
+CACHED = 2**18  # hidden units times points in one pass on a CPU, so that the layers stay in its caches
+
+
+def trainable(network: nn.Module) -> list[nn.Parameter]:
+    """The parameters, in the order in which flat weights hold them."""
+    return [parameter for parameter in network.parameters() if parameter.requires_grad]
+
+
+def unflattened(flat: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Views of flat weights (..., size), in the shapes of the parameters."""
+    parts = flat.split([parameter.numel() for parameter in parameters], -1)
+    return [part.view(flat.shape[:-1] + parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]
+
+
+def joined(parameters: Sequence[Tensor]) -> Tensor:
+    return torch.cat([parameter.reshape(-1) for parameter in parameters])
+
+
+class LiveProgram:
+    """It runs as one kernel, unless the network or the dynamics are known only to torch.
+
+    Inputs are as for a `Kernel`. Outputs have the shape (systems, N), or (systems, 1) if all points share them.
+    `flat`, of shape (size,) or (systems, size), stands in for the network's trainable parameters unless it is None.
+    `run` is the pass that the program's network calls use.
+    """
+
+    def __init__(self, program: Program, inputs: Sequence[Input], network: nn.Module, run: Pass) -> None:
+        self._compiled, self._run, self._own = Compiled(program), run, trainable(network)
+        self._kernel: Kernel | None = None
+        parameters = list(network.parameters())
+        units = sum(parameter.shape[0] for parameter in parameters if parameter.ndim == 2)
+        self._chunk = max(256, CACHED // (1 + units)) if all(p.is_cpu for p in parameters) else 2**18
+        if (dtypes := {p.dtype for p in parameters}) not in ({torch.float32}, {torch.float64}):
+            return
+        try:
+            outputs, *packs = unroll(program, [term for (term,) in variables(inputs)], *dtypes)
+        except UnsupportedError:
+            return
+        self._trained, self._fixed = ([p for stack in pack for p in stack.parameters] for pack in packs)
+        if self._trained:
+            weights = [Input(tuple(stack.width for stack in pack), False, *dtypes) for pack in packs if pack]
+            self._kernel = Kernel([*inputs, *weights], outputs)
+
+    def __call__(self, inputs: Sequence[Any], flat: Tensor | None) -> list[Tensor]:
+        if self._kernel is None or not inputs[0].numel() or is_transformed(inputs[0]):
+            return self._by_torch(inputs, flat)
+        weights = self._weights(flat)
+        if torch.is_grad_enabled() or len(pieces := self.pieces(inputs)) == 1:
+            rows = self._kernel(*inputs, *weights)
+        else:
+            found = zip(*(self._kernel(*piece, *weights) for piece in pieces), strict=True)
+            rows = [torch.cat(parts, 1) if parts[0].ndim == 2 else parts[0] for parts in found]
+        return [(row if row.ndim == 2 else row[:, None]).to(inputs[0].dtype) for row in rows]
+
+    def with_gradient(self, inputs: Sequence[Any], flat: Tensor) -> tuple[Tensor, Tensor]:
+        """The one output summed over each system's points, (systems,), and its gradient, (systems, size).
+
+        They can be differentiated in turn if `flat` asks for a gradient.
+        """
+        if self._kernel is None:
+            again, flat = flat.requires_grad, flat if flat.requires_grad else flat.detach().requires_grad_()
+            with torch.enable_grad():
+                total = self._by_torch(inputs, flat)[0].sum(1)
+                (gradient,) = torch.autograd.grad(total.sum(), flat, create_graph=again, materialize_grads=True)
+            return total if again else total.detach(), gradient.reshape(len(total), -1)
+        wanted = (*[False] * len(inputs), True, *[False] * bool(self._fixed))
+        values, gradient = self._kernel.pulled(wanted, (True,))(*inputs, *self._weights(flat), 1.0)
+        gradient = gradient.view(len(values), -1)
+        if self._order is not None:
+            gradient = gradient.new_zeros(len(values), flat.shape[-1]).index_add(1, self._order, gradient)
+        return values.sum(1), gradient
+
+    def pieces(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
+        """The inputs in equal runs of each system's points, each of which is one pass."""
+        systems, count = inputs[0].shape[:2]
+        if (size := -(-count // -(-count * systems // self._chunk))) == count:
+            return [inputs]
+        cuts = [slice(start, start + size) for start in range(0, count, size)]
+        return [[value[:, cut] if getattr(value, "ndim", 0) == 3 else value for value in inputs] for cut in cuts]
+
+    @cached_property
+    def _order(self) -> Tensor | None:
+        """Where the kernel's weights stand in the flat ones; None if they stand in the same order."""
+        if list(map(id, self._own)) == list(map(id, self._trained)):
+            return None
+        positions = torch.arange(sum(map(Tensor.numel, self._own)), device=self._own[0].device)
+        places = dict(zip(map(id, self._own), unflattened(positions, self._own), strict=True))
+        return joined([places[id(parameter)] for parameter in self._trained])
+
+    def _weights(self, flat: Tensor | None) -> list[Tensor]:
+        if flat is None:
+            flat = joined(self._trained)
+        elif self._order is not None:
+            flat = flat.index_select(-1, self._order)
+        return [flat, joined(self._fixed)] if self._fixed else [flat]
+
+    def _by_torch(self, inputs: Sequence[Any], flat: Tensor | None) -> list[Tensor]:
+        x, run = inputs[0], self._run
+        run.weights = {} if flat is None else dict(zip(map(id, self._own), unflattened(flat, self._own), strict=True))
+        run.tasks, run.rows = shape = x.shape[:2]
+        tensors = [value if isinstance(value, Tensor) else x.new_full((1, 1), value) for value in inputs]
+        columns = [(t if t.ndim == 3 else t[:, None]).expand(*shape, -1).flatten(0, 1).T for t in tensors]
+        return [r.reshape(shape) if r.shape[1] == shape.numel() else r for r in self._compiled.tensors(*columns)]

@@ -1,0 +1,64 @@
+"""One step's loss: the spec's on a strategy's points, plus the objectives' on theirs."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
+
+import torch
+from torch import Tensor
+
+from .loss import Loss, Values
+from .objective import Objective, Request
+from .strategies import Sampler, Strategy
+
+AHEAD = 2**13  # points that are drawn at once
+
+Evaluate = Callable[[], Tensor | tuple[Tensor, Tensor]]  # gives the loss: for autograd, or with its flat gradient
+Draw = Callable[[float], Evaluate]  # draws one step's sample, given the part of training that is done
+
+
+def sampling(
+    loss: Loss,
+    strategy: Strategy,
+    objectives: Sequence[Objective],
+    generator: torch.Generator,
+    weight: float,
+    flat: Tensor | None = None,
+) -> Draw:
+    """`weight` is the factor on the spec's residuals. Without objectives, the gradient in `flat` needs no autograd."""
+    systems = len(loss.centers)
+
+    @torch.no_grad()
+    def integrand(points: Tensor) -> Tensor:
+        return loss.evaluate(points.expand(systems, -1, -1))[0].violation.mean(0)
+
+    sampler = strategy.sampler(loss.problem.domain, generator, integrand)
+    samples = _samples(loss, sampler, strategy.draws_ahead)
+    sources = [objective.start(loss, generator) for objective in objectives]
+
+    def draw(done: float) -> Evaluate:
+        (x, y, given), requests = next(samples), [source(done) for source in sources]
+        shares = weight / x.shape[1] if given is None else weight * given
+        if flat is not None and not requests:
+            return lambda: loss.with_gradient(flat, x, y, shares)
+        own = Request(x, y, lambda values: (values.violation * shares).sum() / systems)
+        return lambda: _together(loss, [own, *requests])
+
+    return draw
+
+
+def _samples(loss: Loss, sampler: Sampler, ahead: bool) -> Iterator[tuple[Tensor, Tensor, Tensor | None]]:
+    """Each step's points, f there, and their shares. One call of f serves many steps, unless the systems change."""
+    systems = len(loss.centers)
+    while True:
+        first, shares = sampler()
+        steps = min(64, AHEAD // len(first)) if ahead and not loss.changes_systems else 1
+        x = torch.stack([first, *(sampler()[0] for _ in range(steps - 1))]).expand(max(steps, systems), -1, -1)
+        yield from zip(x.split(systems), loss.rates(x).split(systems), repeat(shares))
+
+
+def _together(loss: Loss, requests: Sequence[Request]) -> Tensor:
+    """The requests' losses, from one pass through the network, and the loss at the fixed point."""
+    x, y, charges = zip(*requests, strict=True)
+    values, total = loss.evaluate(torch.cat(x, dim=1), torch.cat(y, dim=1))
+    parts = map(Values, *(row.split([points.shape[1] for points in x], dim=1) for row in values))
+    return sum((charge(part) for charge, part in zip(charges, parts, strict=True)), total)
