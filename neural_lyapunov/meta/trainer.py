@@ -178,9 +178,7 @@ def outer_loss(
         """Replace all but `kept` of the tasks. The region's points follow their tasks, so those change slowly."""
         nonlocal contexts
         slots = shuffle.permutation(size)
-        batch[slots[kept:]] = shuffle.choice(
-            np.setdiff1d(np.arange(len(pool)), batch[slots[:kept]]), size - kept, replace=False
-        )
+        batch[slots[kept:]] = shuffle.permutation(np.delete(np.arange(len(pool)), batch[slots[:kept]]))[: size - kept]
         loss.members = torch.tensor(batch, device=device)
         if isinstance(pool, Members):
             loss.assign(
@@ -221,7 +219,8 @@ def outer_loss(
 
     def draw(done: float) -> Evaluate:
         if with_objectives is None:
-            choose(0)
+            if size < len(pool):
+                choose(0)
             query = samples(method.query, 1)
         elif next(steps) % period == 0:
             choose(int(size * KEPT))

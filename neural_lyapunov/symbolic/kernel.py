@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate, compress
@@ -37,7 +38,7 @@ class Kernel:
     """Maps tensors of shape (tasks, points, width), or (tasks, width) if not `per_point`, to tensors of those shapes.
 
     An output of width 1 has no axis for it, and an input need not. The first input sets the tasks and the points;
-    others broadcast, and may be plain numbers. A kernel works in buffers of its own, so it serves one thread.
+    others broadcast, and may be plain numbers. Each thread that calls it gets buffers of its own.
     """
 
     def __init__(self, inputs: Sequence[Input], outputs: Iterable[Term]) -> None:
@@ -72,10 +73,10 @@ class Kernel:
     def runner(self, first: Tensor, early: int) -> _Runner:
         """Sizes are rounded up, so that batches which vary share a few tapes, and rows start on a cache line."""
         tasks, points = first.shape[:2]
-        grain = max(16, 1 << max(points.bit_length() - 5, 0))
-        return self._runner(tasks, -(-points // grain) * grain, first.device, early)
+        grain = max(8, 1 << max(points.bit_length() - 5, 0))
+        return self._runner(tasks, -(-points // grain) * grain, first.device, early, threading.get_ident())
 
-    def _new_runner(self, tasks: int, points: int, device: torch.device, early: int) -> _Runner:
+    def _new_runner(self, tasks: int, points: int, device: torch.device, early: int, thread: int) -> _Runner:
         with torch.inference_mode(False):  # the buffers outlive this call
             return _Runner(self, Tape(self.program, self.inputs, tasks, points, device, early), points, early)
 

@@ -23,9 +23,10 @@ from .graph import Node, Program, vary_by_point
 
 Call = Callable[[], Any]
 
-# From these sizes torch's threads repay its dearer calls. numpy must not get a larger product: it would start threads
-# of its own, and the two pools would spin against each other.
-THREADED_ENTRIES, THREADED_PRODUCT = 2**15, 2**18
+# numpy must not get a product of this many multiplications: its threads would start, and spin against torch's. A larger
+# one is cut into blocks of points, because handing the buffers from core to core costs more than threads save. Only
+# wide layers, which would need too many blocks, go to torch and its threads.
+LARGEST_PRODUCT = 2**19
 
 # The operations that both libraries can write into a given buffer, by their names there.
 _WITH_OUT = {name: name for name in ("add", "square", "abs", "exp", "log", "sin", "cos", "tanh")} | {
@@ -76,12 +77,18 @@ class Tape:
         self.outputs = [values[i].expand(tasks, -1, -1) for i in program.outputs]
 
     def run(self, stage: int) -> None:
-        if self._device.type != "cuda" or not self._stages[stage]:
-            _play(self._stages[stage])
+        calls = self._stages[stage]
+        if self._device.type == "cuda" and calls:
+            if stage not in self._graphs:
+                self._graphs[stage] = _captured(calls, self._device)
+            self._graphs[stage].replay()
             return
-        if stage not in self._graphs:
-            self._graphs[stage] = _captured(self._stages[stage], self._device)
-        self._graphs[stage].replay()
+        # numpy copies a broadcast operand if two rows fit in its buffer, and that halves the speed on long rows.
+        usual = np.setbufsize(min(self._points, 8192) // 16 * 16 if self._points >= 256 else 8192)
+        try:
+            _play(calls)
+        finally:
+            np.setbufsize(usual)
 
     def _allocate(self, kind: Input) -> Tensor:
         shape = self._tasks, sum(kind.widths), self._points if kind.per_point else 1
@@ -130,11 +137,11 @@ class Tape:
                 shapes = [(groups, rows, -1), (groups, rows, columns), (groups, columns, -1)]
                 args.insert(slot, out)
                 g, W, h = (x.view(len(x), *shape) for x, shape in zip(args, shapes, strict=True))
-                return [_product(*[(g, W, h), (W, g, h.mT), (h, W.mT, g)][slot])]
+                return self._product(*[(g, W, h), (W, g, h.mT), (h, W.mT, g)][slot])
             case "linear":
-                return [_product(out, out.new_tensor(node.data), args[0])]
+                return self._product(out, out.new_tensor(node.data), args[0])
             case "total":
-                return [_product(out, args[0], out.new_ones(self._points, 1))]
+                return self._product(out, args[0], out.new_ones(self._points, 1))
             case "cast" | "spread":
                 return [_copy(out, args[0])]
             case "concat":
@@ -142,13 +149,43 @@ class Tape:
             case "rows":
                 return [_copy(out[:, i], args[0][:, row]) for i, row in enumerate(node.data)]
             case "step" | "relu":
-                return [_entrywise("greater" if node.op == "step" else "maximum", out, args[0], out.new_zeros(1))]
+                return [self._entrywise("greater" if node.op == "step" else "maximum", out, args[0], out.new_zeros(1))]
             case "power" if node.data == -1:
-                return [_entrywise("reciprocal", out, *args)]
+                return [self._entrywise("reciprocal", out, *args)]
         if node.op in _WITH_OUT:
-            return [_entrywise(_WITH_OUT[node.op], out, *args)]
+            return [self._entrywise(_WITH_OUT[node.op], out, *args)]
         function = entrywise_function("numpy" if out.is_cpu else "torch", node)
         return [partial(_assign, function, *map(native, (out, *args)))]
+
+    def _entrywise(self, name: str, out: Tensor, *args: Tensor) -> Call:
+        if not out.is_cpu:
+            return partial(getattr(torch, name), *args, out=out)
+        scalars = (arg.view(()) if arg.numel() == 1 else arg for arg in args)  # numpy's quickest broadcast
+        return partial(getattr(np, name), *map(native, scalars), out=native(out))
+
+    def _product(self, out: Tensor, left: Tensor, right: Tensor) -> list[Call]:
+        rows, inner, columns = *left.shape[-2:], right.shape[-1]
+        if inner == 1:  # matmul is several times as slow at this
+            return [self._entrywise("multiply", out, left, right)]
+        least = rows * inner * columns // LARGEST_PRODUCT + 1
+        blocks = next((k for k in range(least, max(1, self._points // 48) + 1) if self._points % k == 0), 0)
+        if not out.is_cpu or not blocks or (blocks > 1 and self._points not in (inner, columns)):
+            return [partial(torch.matmul, left, right, out=out)]
+        if blocks == 1 and inner == self._points and 1 < columns <= 4:  # quicker column by column
+            return [partial(np.matmul, *map(native, (left[..., None, :, :], right.mT[..., None], out.mT[..., None])))]
+        if blocks == 1:
+            return [partial(np.matmul, native(left), native(right), out=native(out))]
+
+        def cut(matrix: Tensor) -> Any:
+            return native(matrix.unflatten(-1, (blocks, -1)).movedim(-2, 0))
+
+        if columns == self._points:
+            return [partial(np.matmul, native(left), cut(right), out=cut(out))]
+        parts = native(out.new_empty(blocks, *out.shape))
+        return [
+            partial(np.matmul, cut(left), cut(right.mT).swapaxes(-1, -2), out=parts),
+            partial(np.add.reduce, parts, out=native(out)),
+        ]
 
 
 def native(tensor: Tensor) -> Any:
@@ -158,21 +195,6 @@ def native(tensor: Tensor) -> Any:
 
 def _copy(out: Tensor, source: Tensor) -> Call:
     return partial(operator.setitem, native(out), ..., native(source))
-
-
-def _entrywise(name: str, out: Tensor, *args: Tensor) -> Call:
-    if not out.is_cpu or (out.numel() > THREADED_ENTRIES and name in ("add", "subtract", "multiply", "square")):
-        return partial(getattr(torch, name), *args, out=out)
-    scalars = (arg.view(()) if arg.numel() == 1 else arg for arg in args)  # numpy's quickest broadcast
-    return partial(getattr(np, name), *map(native, scalars), out=native(out))
-
-
-def _product(out: Tensor, left: Tensor, right: Tensor) -> Call:
-    if left.shape[-1] == 1:  # matmul is several times as slow at this
-        return _entrywise("multiply", out, left, right)
-    if out.is_cpu and out.shape[-2:].numel() * left.shape[-1] <= THREADED_PRODUCT:
-        return partial(np.matmul, native(left), native(right), out=native(out))
-    return partial(torch.matmul, left, right, out=out)
 
 
 def _is_view(node: Node) -> bool:

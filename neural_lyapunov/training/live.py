@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -64,7 +66,7 @@ class LiveProgram:
         if self._kernel is None or not inputs[0].numel() or is_transformed(inputs[0]):
             return self._by_torch(inputs, flat)
         weights = self._weights(flat)
-        if torch.is_grad_enabled() or len(pieces := self.pieces(inputs)) == 1:
+        if torch.is_grad_enabled() or len(pieces := self._pieces(inputs)) == 1:
             rows = self._kernel(*inputs, *weights)
         else:
             found = zip(*(self._kernel(*piece, *weights) for piece in pieces), strict=True)
@@ -76,6 +78,22 @@ class LiveProgram:
 
         They can be differentiated in turn if `flat` asks for a gradient.
         """
+        pieces = self._pieces(inputs)
+        if len(pieces) == 1:
+            return self._with_gradient(inputs, flat)
+        # numpy lets go of the interpreter in each large call, but a third thread would only wait for it.
+        shared = self._kernel is not None and flat.is_cpu and not flat.requires_grad and torch.get_num_threads() > 1
+        half = len(pieces) // 2 if shared else len(pieces)
+        later = [self._helper.submit(self._with_gradient, piece, flat) for piece in pieces[half:]]
+        parts = [self._with_gradient(piece, flat) for piece in pieces[:half]] + [future.result() for future in later]
+        total, gradient = (torch.stack(side).sum(0) for side in zip(*parts, strict=True))
+        return total, gradient
+
+    @cached_property
+    def _helper(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(1)
+
+    def _with_gradient(self, inputs: Sequence[Any], flat: Tensor) -> tuple[Tensor, Tensor]:
         if self._kernel is None:
             again, flat = flat.requires_grad, flat if flat.requires_grad else flat.detach().requires_grad_()
             with torch.enable_grad():
@@ -89,11 +107,12 @@ class LiveProgram:
             gradient = gradient.new_zeros(len(values), flat.shape[-1]).index_add(1, self._order, gradient)
         return values.sum(1), gradient
 
-    def pieces(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
-        """The inputs in equal runs of each system's points, each of which is one pass."""
+    def _pieces(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
+        """The inputs whole, or in an even number of equal runs of each system's points, each of which is one pass."""
         systems, count = inputs[0].shape[:2]
-        if (size := -(-count // -(-count * systems // self._chunk))) == count:
+        if count * systems <= self._chunk:
             return [inputs]
+        size = math.ceil(count / (2 * math.ceil(count * systems / self._chunk / 2.2)))
         cuts = [slice(start, start + size) for start in range(0, count, size)]
         return [[value[:, cut] if getattr(value, "ndim", 0) == 3 else value for value in inputs] for cut in cuts]
 

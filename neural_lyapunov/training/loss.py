@@ -144,8 +144,7 @@ class Loss:
         Points have the shape (systems, N, n), and `shares` is one number or N.
         """
         inputs = [*self._inputs(x, y), shares[None, :, None] if isinstance(shares, Tensor) else shares, 1 / x.shape[1]]
-        (total, gradient), *rest = (self._charge.with_gradient(piece, flat) for piece in self._charge.pieces(inputs))
-        return sum((part[0] for part in rest), total), sum((part[1] for part in rest), gradient)
+        return self._charge.with_gradient(inputs, flat)
 
     def __call__(self, x: Tensor, y: Tensor | None = None) -> Tensor:
         values, anchor = self.evaluate(x, y)

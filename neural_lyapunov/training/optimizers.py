@@ -8,10 +8,12 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from ..errors import LyapunovError, require_count, require_number
+from ..symbolic.tape import native
 from .live import joined, trainable, unflattened
 
 
@@ -81,17 +83,22 @@ class Adam(Stage):
             return self.lr
         return self.final_lr + (self.lr - self.final_lr) * (1 + math.cos(math.pi * (step - 1) / self.steps)) / 2
 
-    def start(self, weights: Weights) -> Step:
-        mean, square = torch.zeros_like(weights.flat), torch.zeros_like(weights.flat)
+    @np.errstate(all="ignore")
+    def change(self, gradient: Any, mean: Any, square: Any, number: int) -> Any:
+        """What step `number` takes from the weights. It updates the two moments, which are arrays or tensors."""
         first, second = self.betas
+        mean += (1 - first) * (gradient - mean)
+        square += (1 - second) * (gradient * gradient - square)
+        correction = math.sqrt(1 - second**number)
+        return self.rate(number) * correction / (1 - first**number) * mean / (square**0.5 + self.eps * correction)
+
+    def start(self, weights: Weights) -> Step:
+        flat, gradient = native(weights.flat), native(weights.gradient)
+        mean, square = 0 * gradient, 0 * gradient
 
         def step(closure: Closure, number: int) -> None:
             closure()
-            mean.lerp_(weights.gradient, 1 - first)
-            square.lerp_(weights.gradient * weights.gradient, 1 - second)
-            correction = math.sqrt(1 - second**number)
-            size = self.rate(number) * correction / (1 - first**number)
-            weights.flat.addcdiv_(mean, square.sqrt().add_(self.eps * correction), value=-size)
+            flat[...] -= self.change(gradient, mean, square, number)
 
         return step
 

@@ -1,5 +1,6 @@
 """One step's loss: the spec's on a strategy's points, plus the objectives' on theirs."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 
@@ -11,6 +12,7 @@ from .objective import Objective, Request
 from .strategies import Sampler, Strategy
 
 AHEAD = 2**13  # points that are drawn at once
+WORTH_SCREENING = 2**20  # points times weights; below this a pass takes as long with fewer points
 
 Evaluate = Callable[[], Tensor | tuple[Tensor, Tensor]]  # gives the loss: for autograd, or with its flat gradient
 Draw = Callable[[float], Evaluate]  # draws one step's sample, given the part of training that is done
@@ -33,13 +35,14 @@ def sampling(
 
     sampler = strategy.sampler(loss.problem.domain, generator, integrand)
     samples = _samples(loss, sampler, strategy.draws_ahead)
+    screen = _Screen(loss)
     sources = [objective.start(loss, generator) for objective in objectives]
 
     def draw(done: float) -> Evaluate:
         (x, y, given), requests = next(samples), [source(done) for source in sources]
         shares = weight / x.shape[1] if given is None else weight * given
         if flat is not None and not requests:
-            return lambda: loss.with_gradient(flat, x, y, shares)
+            return lambda: loss.with_gradient(flat, *screen(x, y, shares))
         own = Request(x, y, lambda values: (values.violation * shares).sum() / systems)
         return lambda: _together(loss, [own, *requests])
 
@@ -54,6 +57,30 @@ def _samples(loss: Loss, sampler: Sampler, ahead: bool) -> Iterator[tuple[Tensor
         steps = min(64, AHEAD // len(first)) if ahead and not loss.changes_systems else 1
         x = torch.stack([first, *(sampler()[0] for _ in range(steps - 1))]).expand(max(steps, systems), -1, -1)
         yield from zip(x.split(systems), loss.rates(x).split(systems), repeat(shares))
+
+
+class _Screen:
+    """Leaves out points that meet every condition: they add nothing to the loss or its gradient.
+
+    Finding them costs a third of a step, so it is tried only now and then until most points are such.
+    """
+
+    def __init__(self, loss: Loss) -> None:
+        self.loss, self.wait = loss, 0
+        self.weights = sum(parameter.numel() for parameter in loss.network.parameters())
+
+    @torch.no_grad()
+    def __call__(self, x: Tensor, y: Tensor, shares: Tensor | float) -> tuple[Tensor, Tensor, Tensor | float]:
+        self.wait, count = self.wait - 1, x.shape[1]
+        if self.wait > 0 or not x.is_cpu or count * self.weights < WORTH_SCREENING:
+            return x, y, shares
+        passing = self.loss.evaluate(x, y)[0].violation[0] == 0
+        parts = math.ceil(16 * (1 - int(passing.count_nonzero()) / count)) or 1  # a few sizes, each compiled once
+        if parts > 8:
+            self.wait = 32
+            return x, y, shares
+        kept = passing.argsort(stable=True)[: math.ceil(count * parts / 16)]
+        return x[:, kept], y[:, kept], shares[kept] if isinstance(shares, Tensor) else shares
 
 
 def _together(loss: Loss, requests: Sequence[Request]) -> Tensor:

@@ -4,12 +4,14 @@ The losses here are badly conditioned and the layers are small, so it reaches in
 thousands, at little more cost for each.
 """
 
-import math
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from ..symbolic.tape import LARGEST_PRODUCT, native
 from .optimizers import Adam, Closure, Step, Weights
 
 WIDEST = 128  # a larger matrix is cut into blocks of this size
@@ -34,6 +36,10 @@ def _layout(weights: Weights) -> Tensor:
     return torch.stack([pad(block, (0, side - block.shape[1], 0, side - len(block)), value=size) for block in blocks])
 
 
+def _turned(matrices: Any) -> Any:
+    return matrices.swapaxes(1, 2)
+
+
 @dataclass(frozen=True)
 class SOAP(Adam):
     """The keywords are Adam's, and the eigenbases are renewed every `period` steps."""
@@ -46,39 +52,40 @@ class SOAP(Adam):
         layout, size = _layout(weights), len(weights.flat)
         back = layout.view(-1).argsort(stable=True)[:size]
         count, side = layout.shape[:2]
-        padded = weights.flat.new_zeros(size + 1)
-        mean, square = weights.flat.new_zeros(2, *layout.shape)
         statistics = weights.flat.new_zeros(2 * count, side, side)
-        bases = torch.eye(side).to(statistics).repeat(2 * count, 1, 1)
-        left, right = bases[:count], bases[count:]
         # This keeps padding out of the eigenvectors of the real rows and columns.
         unused = torch.diag_embed(torch.cat([(layout == size).all(2), (layout == size).all(1)]).double())
-        first, second = self.betas
+        own = native if side**3 < LARGEST_PRODUCT else lambda tensor: tensor
+        flat, slope, padded, place, back = map(
+            own, (weights.flat, weights.gradient, statistics.new_zeros(size + 1), layout, back)
+        )
+        bases, moments = own(torch.eye(side).to(statistics).repeat(2 * count, 1, 1)), own(statistics)
+        left, right, second = bases[:count], bases[count:], self.betas[1]
+        mean, square = 0 * left, 0 * left
 
         def renew() -> None:
-            nonlocal mean, square
             scaled = statistics.double().nan_to_num(0, 0, 0)
             scaled = scaled / (scaled.amax((1, 2), keepdim=True) + 1e-300)
-            new = torch.linalg.eigh(scaled - unused)[1].to(bases)
-            turn = new.mT @ bases
-            mean = turn[:count] @ mean @ turn[count:].mT
-            square = turn[:count] ** 2 @ square @ turn[count:].mT ** 2
-            bases.copy_(new)
+            new = own(torch.linalg.eigh(scaled - unused)[1].to(statistics))
+            turn = _turned(new) @ bases
+            mean[...] = turn[:count] @ mean @ _turned(turn[count:])
+            square[...] = turn[:count] ** 2 @ square @ _turned(turn[count:] ** 2)
+            bases[...] = new
+
+        @np.errstate(all="ignore")
+        def update(number: int) -> None:
+            padded[:size] = slope
+            gradient = padded.take(place)
+            transposed = 1 * _turned(gradient)
+            moments[:count] += (1 - second) * (gradient @ transposed - moments[:count])
+            moments[count:] += (1 - second) * (transposed @ gradient - moments[count:])
+            if number % self.period == 0 or number in (1, 2, 4, 8):
+                renew()
+            change = left @ self.change(_turned(left) @ gradient @ right, mean, square, number) @ _turned(right)
+            flat[...] -= min(1.0, number / self.period) * change.take(back)  # the first period warms up
 
         def step(closure: Closure, number: int) -> None:
             closure()
-            padded[:size] = weights.gradient
-            gradient = padded.take(layout)
-            both = torch.cat([gradient, gradient.mT])
-            statistics.baddbmm_(both, both.mT, beta=second, alpha=1 - second)
-            if number % self.period == 0 or number in (1, 2, 4, 8):
-                renew()
-            turned = torch.bmm(torch.bmm(left.mT, gradient), right)
-            mean.lerp_(turned, 1 - first)
-            square.lerp_(turned * turned, 1 - second)
-            correction = math.sqrt(1 - second**number)
-            change = torch.bmm(torch.bmm(left, mean / square.sqrt().add_(self.eps * correction)), right.mT)
-            warm_up = min(1.0, number / self.period)
-            weights.flat.add_(change.take(back), alpha=-self.rate(number) * warm_up * correction / (1 - first**number))
+            update(number)
 
         return step
