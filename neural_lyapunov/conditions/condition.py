@@ -9,7 +9,7 @@ import torch
 from sympy.core.function import AppliedUndef
 
 from ..errors import LyapunovError
-from ..symbolic.evaluation import Compiled, as_points, like_tensor
+from ..symbolic.evaluation import Compiled, as_points, like
 from ..symbolic.graph import Program, concat, variable
 from ..symbolic.lowering import lower
 from ..symbolic.tracer import unlift
@@ -95,7 +95,7 @@ class Condition(Declaration):
                 raise LyapunovError(f"{name} must have one value for each point, shape {batch}, not {shape}.")
             columns.append(as_points(values[..., None], 1, name))
         if tensors := [column for column in columns if isinstance(column, torch.Tensor)]:
-            columns = [like_tensor(column, tensors[0]) for column in columns]
+            columns = [like(column, tensors[0]) for column in columns]
         state, fixed = state_symbols(n)
         known = dict(zip([*state, *fixed], variable(0, n).split() + variable(1, n).split(), strict=True))
         known |= {V_of(state): variable(2), dVdt_of(state): variable(3)}

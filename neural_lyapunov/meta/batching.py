@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from ..errors import LyapunovError
 from ..networks.flow import Pair, Pass
 from ..problem import Problem
+from ..symbolic.evaluation import sent
 from ..symbolic.graph import Term
 from ..training.loss import Loss
 
@@ -62,7 +63,7 @@ class TaskLoss(Loss):
 
     def center_on(self, centers: np.ndarray) -> None:
         self.centers = centers
-        self._centers = [torch.tensor(centers, device=next(self.network.parameters()).device)] if self.moving else []
+        self._centers = [sent(centers, self.members.device)] if self.moving else []
 
     def rates(self, x: Tensor) -> Tensor:
         return self.problem.system(x, parameters=self.parameters).nan_to_num(0, 0, 0)

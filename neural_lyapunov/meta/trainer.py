@@ -21,6 +21,7 @@ from ..proof.budget import Budget, spending
 from ..proof.prover import Prover
 from ..proof.shapes import linearisation
 from ..roa import best_quadratic
+from ..symbolic.evaluation import sent
 from ..training.basin import Basin, FitCost
 from ..training.loop import descend, make_generator, prepare_network
 from ..training.objective import Objective
@@ -179,14 +180,14 @@ def outer_loss(
         nonlocal contexts
         slots = shuffle.permutation(size)
         batch[slots[kept:]] = shuffle.permutation(np.delete(np.arange(len(pool)), batch[slots[:kept]]))[: size - kept]
-        loss.members = torch.tensor(batch, device=device)
+        loss.members = sent(batch, device)
         if isinstance(pool, Members):
             loss.assign(
-                torch.tensor(pool.family.parameters(pool.contexts[batch]), device=device),
+                sent(pool.family.parameters(pool.contexts[batch]), device),
                 pool.centers[batch],
                 pool.decay[batch],
             )
-            contexts = torch.tensor(pool.contexts[batch], device=device) if fitted else contexts
+            contexts = sent(pool.contexts[batch], device) if fitted else contexts
 
     def samples(amount: int, half: int) -> tuple[Tensor, Tensor]:
         if isinstance(pool, Members):
@@ -194,7 +195,7 @@ def outer_loss(
             return x, loss.rates(x)
         # Support and query come from different halves of a data set, if it has more than one sample.
         rows = [(pool[i], shuffle.choice(halves[i][half % len(pool[i][0])], amount)) for i in batch]
-        x, y = (torch.tensor(np.stack([data[k][index] for data, index in rows]), device=device) for k in (0, 1))
+        x, y = (sent(np.stack([data[k][index] for data, index in rows]), device) for k in (0, 1))
         return x, y
 
     def adapted(support: tuple[Tensor, Tensor] | None, second_order: bool) -> Tensor:

@@ -60,8 +60,13 @@ class ShiftTo(FlowModule):
                 "Behind an embedding, give the embedded point."
             )
         anchor = torch.tensor(self.in_val[None], dtype=x.dtype, device=x.device)
-        (value, rate), shift = through(self.model, x, dx), through(self.model, anchor, None)[0]
-        value = value - (shift if x.ndim > 1 else shift[0])
+        if dx is None:
+            value, shift, rate = through(self.model, x, None)[0], through(self.model, anchor, None)[0], None
+            value = value - (shift if x.ndim > 1 else shift[0])
+        else:  # the anchor joins the batch, so that the two are rounded alike
+            both, rates = through(self.model, torch.cat([x, anchor]), torch.cat([dx, anchor]))
+            assert rates is not None
+            value, rate = both[:-1] - both[-1], rates[:-1]
         if self.out_val.any():
             value = value + torch.tensor(self.out_val, dtype=x.dtype, device=x.device)
         return value, rate

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..symbolic.evaluation import like
 from ..symbolic.graph import Term, linear, squared_norm
-from ..systems.domains import Ball, Domain, like, unit_ball_volume
+from ..systems.domains import Ball, Domain, unit_ball_volume
 from .taylor import rounding
 
 # L times its computed inverse is within this of the identity, in the 2-norm; an `Ellipsoid` is `valid` only then.

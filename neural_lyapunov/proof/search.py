@@ -91,11 +91,11 @@ class Obligation:
         products = sum(node.data.size for node in nodes if node.op == "linear")
         return 3e-3 + 6e-5 * len(nodes), rows * (heavy + products / 16 + 30 * (self.count + self.axes)) * 3e-10
 
-    @cached_property
-    def batch(self) -> int:
-        """Boxes in one pass: enough to hide the cost of each call, and few enough to stay in the cache."""
+    def batch(self, device: Any) -> int:
+        """Boxes in one pass: enough to hide the cost of each call and, on a CPU, few enough to stay in the cache."""
         widest = max(self.axes, self.count, *(node.width for node in self.program.nodes))
-        return max(4, min(2048, 2**20 // (widest * full_length(self.axes))))
+        fitting = max(4, min(2048, 2**20 // (widest * full_length(self.axes))))
+        return fitting if torch.device(device).type == "cpu" else 32 * fitting
 
 
 class Boxes(NamedTuple):
@@ -204,6 +204,7 @@ class Search:
         self.obligation, self.budget, self.base, self.tolerance = obligation, budget, base, tolerance
         self.found, self.ceiling = Minimum(-math.inf), ceiling
         self._boxes: Boxes | None = None
+        self._batch = obligation.batch(budget.device)
 
     @property
     def finished(self) -> bool:
@@ -226,19 +227,19 @@ class Search:
         """The halves of the boxes with the least bounds, in batches, and the other boxes that are still open."""
         obligation, stored = self.obligation, self._boxes
         if stored is None:
-            return obligation.cover(self.budget.device).batches(obligation.batch), []
+            return obligation.cover(self.budget.device).batches(self._batch), []
         (overhead, each), bounds = obligation.cost, stored.bound[0]
         (alive,) = (bounds < self.ceiling).nonzero().T
-        count = min(len(alive), max(obligation.batch // 2, min(len(alive) // 6, int(0.25 / each))))
+        count = min(len(alive), max(self._batch // 2, min(len(alive) // 6, int(0.25 / each))))
         order = alive[bounds[alive].argsort(stable=True)] if count < len(alive) else alive
         pending = stored.take(order[:count]).halves()
-        plenty = min(obligation.batch, max(2, int(overhead / each / 2)))  # below this, a pass costs no less
+        plenty = min(self._batch, max(2, int(overhead / each / 2)))  # below this, a pass costs no less
         while (
             2 * pending.size <= plenty
             and (pending.radius.gather(0, pending.blame.argmax(0)[None]) > LEAST_RADIUS).all()
         ):
             pending = pending.halves()
-        return pending.batches(obligation.batch), [stored.take(order[count:])]
+        return pending.batches(self._batch), [stored.take(order[count:])]
 
     def _round(self) -> None:
         """The list of boxes is replaced only when its successor is whole, so an interruption loses no box."""

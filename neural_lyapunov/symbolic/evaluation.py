@@ -111,7 +111,7 @@ class Compiled:
         Tensors give a tensor, with its gradient. Arrays give an array of their own dtype, computed in float64.
         """
         if isinstance(points, Tensor):
-            return self._at_tensors([points, *(like_tensor(other, points) for other in others)])
+            return self._at_tensors([points, *(like(other, points) for other in others)])
         inputs = [points, *map(np.asarray, others)]
         if points.ndim == 1 and all(other.ndim == 1 for other in inputs[1:]):
             with np.errstate(over="ignore"):  # on the way back to a narrower dtype
@@ -150,9 +150,16 @@ def _as_rows(inputs: Sequence[Any], broadcast: Callable[..., Any]) -> tuple[tupl
     return batch, rows
 
 
-def like_tensor(values: Any, model: Tensor) -> Tensor:
-    """The values in the dtype and on the device of `model`. An array is copied: torch cannot share a read-only one."""
-    return values.to(model) if isinstance(values, Tensor) else model.new_tensor(np.array(values, float))
+def like(values: Any, model: Any) -> Any:
+    """The values in the dtype and on the device of `model`, if that is a tensor."""
+    if not isinstance(model, Tensor):
+        return values
+    return values.to(model) if isinstance(values, Tensor) else sent(np.array(values, float), model.device, model.dtype)
+
+
+def sent(array: np.ndarray, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """A copy of the array, since torch cannot share a read-only one. The host does not wait for it to arrive."""
+    return torch.tensor(array, dtype=dtype).to(device, non_blocking=True)
 
 
 def _real_array(values: Any) -> np.ndarray:

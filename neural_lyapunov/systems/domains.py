@@ -18,11 +18,6 @@ from ..errors import LyapunovError, require_number, suggestion
 from ..symbolic.evaluation import as_points, as_vector
 
 
-def like(values: np.ndarray, points: Any) -> Any:
-    """Constants in a form that can be combined with `points`, an array or a tensor."""
-    return torch.tensor(values, dtype=points.dtype, device=points.device) if isinstance(points, Tensor) else values
-
-
 def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
     return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
 
@@ -53,7 +48,7 @@ class Domain(ABC):
         return (self.upper - self.lower) / 2
 
     def _like(self, name: str, points: Any) -> Any:
-        """As `like`, for one of the vectors above."""
+        """One of the vectors above, in a form that can be combined with `points`, an array or a tensor."""
         if not isinstance(points, Tensor):
             return getattr(self, name)
         return _tensor(self, name, points.dtype, points.device)

@@ -13,8 +13,8 @@ from torch import Tensor
 from ..conditions.default import decay_rate
 from ..errors import LyapunovError, require_count, require_number
 from ..problem import Problem
+from ..symbolic.evaluation import like
 from ..symbolic.graph import Term, apply
-from ..systems.domains import like
 from ..systems.simulation import simulate
 from .loop import make_generator
 from .loss import Loss

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..systems.domains import like, uniform
+from ..symbolic.evaluation import like
+from ..systems.domains import uniform
 from .loss import Loss
 
 

@@ -15,7 +15,6 @@ import neural_lyapunov as nl
 PI = math.pi
 P = [0.5, 1.0]
 UPRIGHT, UPRIGHT_BOX = [PI, 0.0], ([0.0, -2.0], [2 * PI, 2.0])
-GPU = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class Run(NamedTuple):

@@ -7,7 +7,6 @@ from torch import nn
 
 import neural_lyapunov as nl
 from tests.julia.common import (
-    GPU,
     PI,
     UPRIGHT,
     UPRIGHT_BOX,
@@ -22,6 +21,7 @@ from tests.julia.common import (
     periodic_distance,
     periodic_spec,
 )
+from tests.support.devices import DEVICE
 
 
 def counts(result):
@@ -52,7 +52,7 @@ def check_most_converge(result, accuracy):
 
 
 @each_set_of_runs
-@pytest.mark.parametrize("simulation_device", ["cpu", GPU], ids=["on_cpu", "simulated_on_device"])
+@pytest.mark.parametrize("simulation_device", ["cpu", DEVICE], ids=["on_cpu", "simulated_on_device"])
 def test_damped_oscillator(runs, simulation_device):
     spec = nl.NeuralLyapunovSpecification(
         nl.NonnegativeStructure(3, δ=1e-6),
@@ -172,8 +172,8 @@ def test_policy_search_on_a_system_with_the_velocity_bounded_first(runs):
 
 
 @each_set_of_runs
-@pytest.mark.parametrize("simulation_device", ["cpu", GPU], ids=["simulated_on_cpu", "simulated_on_device"])
-def test_additive_net_on_a_device(runs, simulation_device, device=GPU):
+@pytest.mark.parametrize("simulation_device", ["cpu", DEVICE], ids=["simulated_on_cpu", "simulated_on_device"])
+def test_additive_net_on_a_device(runs, simulation_device, device=DEVICE):
     network = nl.AdditiveLyapunovNet(*chains(1, 2, 20, depth=3), dim_phi=1, dim_m=2)
     spec = nl.NeuralLyapunovSpecification(
         nl.NoAdditionalStructure(), nl.DontCheckNonnegativity(), nl.ExponentialStability(0.5)
@@ -202,7 +202,7 @@ def test_additive_net_on_a_device(runs, simulation_device, device=GPU):
 
 
 @each_set_of_runs
-def test_shifted_policy_on_a_device(runs, device=GPU):
+def test_shifted_policy_on_a_device(runs, device=DEVICE):
     top = [0, 0, -1]  # the embedded fixed point
     networks = [
         nn.Sequential(embedding(), nl.AdditiveLyapunovNet(nl.MLP(3, (10, 10, 3), "tanh"), fixed_point=top)),

@@ -10,7 +10,6 @@ from torch import nn
 
 import neural_lyapunov as nl
 from tests.julia.common import (
-    GPU,
     PI,
     UPRIGHT,
     UPRIGHT_BOX,
@@ -32,6 +31,7 @@ from tests.julia.common import (
     slope,
     steps,
 )
+from tests.support.devices import DEVICE
 
 ORIGIN = [0.0, 0.0]
 PENDULUM_BOX = [-PI, -10], [PI, 10]
@@ -260,7 +260,7 @@ def test_region_of_attraction(runs):
 
 @each_set_of_runs
 @pytest.mark.parametrize("additive", [False, True], ids=["as_upstream", "additive"])
-def test_unstructured_network_on_a_device(runs, additive, device=GPU):
+def test_unstructured_network_on_a_device(runs, additive, device=DEVICE):
     """In a container that is zero and flat at x0 by construction, the check that upstream marks broken holds too."""
     lb, ub = [-2, -2], [2, 2]
     (network,) = chains(1, 2, 20, depth=3)

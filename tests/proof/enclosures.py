@@ -11,6 +11,7 @@ from neural_lyapunov.proof.enclosure import enclosure
 from neural_lyapunov.proof.taylor import Taylor
 from neural_lyapunov.symbolic.graph import Program, apply, variable
 from neural_lyapunov.symbolic.operations import OPERATIONS
+from tests.support.devices import DEVICE
 from tests.support.expressions import Undefined
 
 BITS = 300
@@ -89,9 +90,9 @@ def assert_encloses(program, n, exact, seed, count=48):
     """Where the first output's model is finite, `exact` must be defined and within it. Returns how many boxes were."""
     random = np.random.default_rng(seed)
     center, radius = random_boxes(random, n, count)
-    model = enclosure(program, n)(Taylor.box(torch.tensor(center), torch.tensor(radius)))[0]
-    low, high, error = (x.expand(-1, count).numpy() for x in (*model.bounds, model.error))
-    terms, checked = model.terms.expand(-1, -1, count).numpy(), 0
+    model = enclosure(program, n, DEVICE)(Taylor.box(*(torch.tensor(x, device=DEVICE) for x in (center, radius))))[0]
+    low, high, error = (x.expand(-1, count).cpu().numpy() for x in (*model.bounds, model.error))
+    terms, checked = model.terms.expand(-1, -1, count).cpu().numpy(), 0
     for box in np.flatnonzero(np.isfinite(high).all(0)):
         checked += 1
         # Interpolation errs most at the ends and halfway to them.

@@ -10,6 +10,7 @@ from torch import nn
 
 import neural_lyapunov as nl
 from neural_lyapunov.symbolic.verbatim import substitute
+from tests.support.devices import DEVICE
 from tests.support.networks import mlp
 from tests.support.systems import NONLINEARITIES
 
@@ -165,7 +166,7 @@ def judge(seed):
     """Prove one random case and look for a false point. None if there is no certificate."""
     case = random_case(seed)
     try:
-        certificate = nl.certify(case.V, case.system, case.domain, effort=0.005, progress=False)
+        certificate = nl.certify(case.V, case.system, case.domain, effort=0.005, device=DEVICE, progress=False)
     except nl.NotProvedError:
         return None
     assert not certificate.contains(case.planted).any(), f"seed {seed}: a planted point is in the region"

@@ -23,6 +23,7 @@ from tests.proof.enclosures import (
     exact_outputs,
     polynomial,
 )
+from tests.support.devices import DEVICE
 from tests.support.expressions import exact, expressions, program_of, seeds
 from tests.support.networks import networks
 
@@ -91,7 +92,7 @@ def test_torch_is_as_accurate_as_the_proof_assumes(name):
         sizes, 1 + 10 ** random.uniform(-15, 0, 30), 1 - 10 ** random.uniform(-15, 0, 30), np.arange(20) * np.pi / 2
     ]
     x = np.r_[x, -x]
-    values = functions.SMOOTH[name].value(torch.tensor(x)).numpy()
+    values = functions.SMOOTH[name].value(torch.tensor(x, device=DEVICE)).cpu().numpy()
     with mpmath.workprec(BITS):
         for point, value in zip(x[np.isfinite(values)], values[np.isfinite(values)], strict=True):
             (truth,) = exact_outputs(program, [mpmath.mpf(float(point))])

@@ -8,8 +8,8 @@ import sympy as sp
 import torch
 
 import neural_lyapunov as nl
+from tests.support.devices import DEVICE
 
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 BOX, BALL = nl.Box([-1, 0], [2, 0.5]), nl.Ball([1, -2], 1.5)
 STRATEGIES = [
     nl.GridTraining(0.02),
