@@ -49,6 +49,7 @@ from .evaluation.plots import plot_trajectories as plot_trajectories
 from .evaluation.quadratic import QuadraticFunction as QuadraticFunction
 from .evaluation.quadratic import get_quadratic_lyapunov_function as get_quadratic_lyapunov_function
 from .evaluation.sum_of_squares import sos_lf as sos_lf
+from .files.samples import read_samples as read_samples
 from .julia.dynamics import ODEFunction as ODEFunction
 from .julia.dynamics import ODEInputFunction as ODEInputFunction
 from .julia.interface import check_decrease as check_decrease
@@ -91,7 +92,6 @@ from .proof.certify import certify as certify
 from .proof.verdict import Verdict as Verdict
 from .proof.verify import verify as verify
 from .roa import find_roa as find_roa
-from .samples_file import read_samples as read_samples
 from .sweeps import sweep as sweep
 from .systems.control import LQR as LQR
 from .systems.control import close_loop as close_loop
@@ -129,8 +129,6 @@ from .training.basin import Basin as Basin
 from .training.basin import FitCost as FitCost
 from .training.basin import KeepBasin as KeepBasin
 from .training.loggers import NeuralLyapunovBenchmarkLogger as NeuralLyapunovBenchmarkLogger
-from .training.loop import TrainingResult as TrainingResult
-from .training.loop import train as train
 from .training.loss import Loss as Loss
 from .training.objective import Objective as Objective
 from .training.objective import Request as Request
@@ -145,3 +143,5 @@ from .training.strategies import QuadratureTraining as QuadratureTraining
 from .training.strategies import QuasiRandomTraining as QuasiRandomTraining
 from .training.strategies import StochasticTraining as StochasticTraining
 from .training.strategies import Strategy as Strategy
+from .training.trainer import TrainingResult as TrainingResult
+from .training.trainer import train as train

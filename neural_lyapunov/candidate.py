@@ -10,14 +10,16 @@ import numpy as np
 import sympy as sp
 from torch import nn
 
+from .conditions.condition import excess, split_claim
 from .conditions.declaration import RATE_SYMBOL, V_SYMBOL, kind_of, state_symbols
 from .conditions.structures import AbstractNeuralLyapunovStructure, opaque_network
 from .errors import LyapunovError, require_number
 from .networks.external import NetworkCall, as_network, output_width
 from .networks.flow import Parallel, Pass, parts_of
 from .networks.freezing import freeze
+from .symbolic.arrays import as_points
 from .symbolic.derivative import differentiate
-from .symbolic.evaluation import Compiled, as_points
+from .symbolic.evaluation import Compiled
 from .symbolic.graph import Program, Term, apply, as_term, concat, variable
 from .symbolic.lowering import lower
 from .symbolic.tracing import symbols, trace_scalar
@@ -146,6 +148,13 @@ def lower_conditions(
         _bind([(state, x), (fixed, x0)]) | _entries([V_SYMBOL], x.width, value) | _entries([RATE_SYMBOL], x.width, rate)
     )
     return lower(expressions, known | {V_SYMBOL(*state): here[0], RATE_SYMBOL(*state): here[1]})
+
+
+def lower_claim(claim: Any, x: Term, x0: np.ndarray, at: Callable[[Term], tuple[Term, Term]]) -> list[Term]:
+    """By how much a condition's inequality fails at x, and then each of its premises. `at` gives V and V̇ at a point."""
+    premises, inequality = split_claim(claim)
+    parts = map(excess, (inequality, *premises))
+    return lower_conditions(parts, x, as_term(x0), at(x), lambda point: at(point)[0], lambda point: at(point)[1])
 
 
 class StateFunction:

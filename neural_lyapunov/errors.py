@@ -4,7 +4,9 @@ import difflib
 import math
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, TypeVar
+
+T = TypeVar("T")
 
 
 class LyapunovError(ValueError):
@@ -39,6 +41,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"The choices are {', '.join(by_lower.values())}." if by_lower else "There are none to choose from."
 
 
+def require_type(name: str, value: Any, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise LyapunovError(f"{name} must be a {kind.__name__}, not a {type(value).__name__}.")
+    return value
+
+
 def require_count(name: str, value: Any, least: int = 1) -> int:
     """`value` as an int of at least `least`."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -56,3 +64,8 @@ def require_number(name: str, value: Any, *, above: float = -math.inf, least: fl
         limit = f" above {above:g}" if above > -math.inf else f" of at least {least:g}" if least > -math.inf else ""
         raise LyapunovError(f"{name} must be a finite number{limit}, not {value!r}.")
     return number
+
+
+def show(values: Any) -> str:
+    """A point, for a message."""
+    return "(" + ", ".join(f"{value + 0:.6g}" for value in values) + ")"

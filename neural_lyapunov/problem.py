@@ -13,9 +13,10 @@ from .conditions.declaration import Declaration, Line, Row, kind_of, state_symbo
 from .conditions.default import default_specification
 from .conditions.notation import Formula, as_latex, as_text
 from .conditions.specification import NeuralLyapunovSpecification
-from .errors import LyapunovError, require_number
-from .systems.domains import Domain, positions
-from .systems.equilibrium import require_inside, settle, show
+from .errors import LyapunovError, require_number, show
+from .systems.domains import Domain
+from .systems.equilibrium import require_inside, settle
+from .systems.names import positions
 from .systems.system import System
 
 

@@ -14,7 +14,8 @@ from .files.text import Path, place, read_text
 from .problem import Problem
 from .symbolic.parsing import Scope, is_name, plain_name
 from .systems.domains import Ball, Box, Domain
-from .systems.system import MAX_STATES, System
+from .systems.model import MAX_STATES
+from .systems.system import System
 
 MAX_CHARACTERS = 200_000
 MAX_NAMES = 1000

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -19,17 +20,18 @@ from .networks.defaults import centered_network, quadratic_network
 from .problem import Problem
 from .proof.budget import Budget, spending
 from .proof.certificate import Certificate
+from .proof.core import SEARCHED_AXES
 from .proof.dynamics import Dynamics
-from .proof.prover import Prover
-from .proof.shapes import ellipsoid_of, likely_part, linearisation, lyapunov_matrices
+from .proof.prover import OUT_OF_REACH, Prover
+from .proof.shapes import linearisation, plain_shapes
 from .systems.domains import Domain
 from .systems.system import System
 from .training.basin import Basin, FitCost
-from .training.loop import prepare_network, train
 from .training.objective import Objective
 from .training.optimizers import Stage
 from .training.recipe import SPEC_WEIGHT, Recipe
 from .training.strategies import StochasticTraining
+from .training.trainer import prepare_network, train
 
 WHOLE_DOMAIN = 0.999  # a region with this part of the domain's volume is not worth improving
 SPARE_ROUNDS = 2  # for a network that still fails inside its region, or whose proof would be too long
@@ -73,15 +75,23 @@ def find_roa(
         search = _Search(problem, seed, effort, budget, progress)
         try:
             matrix = search.quadratics()
-            if search.wants_more:
-                search.networks(matrix, network)
-                search.finish()
+            if search.wants_more and (search.least_load < OUT_OF_REACH or network is not None):
+                search.networks(matrix, network)  # their proofs are seldom shorter than a quadratic's
+            search.finish()
         except KeyboardInterrupt:
             if search.best is None:
                 raise
     if search.best is None:
         raise search.failure
     return search.best
+
+
+def first_network(problem: Problem, basin: Basin | None, quadratic: Callable[[], np.ndarray], seed: int) -> Any:
+    """The default structure's network, whose inputs span the basin, or else the region of ‖quadratic()·(x − x0)‖²."""
+    if not isinstance(structure := problem.spec.structure, CenteredStructure):
+        return None
+    matrix = quadratic() if basin is None else basin.whitening() / problem.domain.half_width
+    return centered_network(matrix * np.array(structure.scale), structure.network_dim, seed)
 
 
 def best_quadratic(system: System, domain: Domain, seed: int, budget: Budget) -> np.ndarray:
@@ -97,9 +107,10 @@ class _Search:
         self.problem, self.seed, self.effort, self.budget, self.progress = problem, seed, effort, budget, progress
         self.system, self.domain = problem.system, problem.domain
         self.best: Certificate | None = None
-        self.failure = NotProvedError("No quadratic is a Lyapunov function of the linearisation to float64 precision.")
+        self.failure = NotProvedError("No region was proved.")
         self.core: np.ndarray | None = None
-        self.waiting: list[tuple[float, LyapunovFunction, Prover]] = []  # long proofs, with what each is worth
+        self.waiting: list[tuple[float, float, LyapunovFunction, Prover]] = []  # long proofs, with worth and load
+        self.least_load = 0.0  # of the quadratics: the work that a proof would take, as a part of that allowed
 
     @property
     def wants_more(self) -> bool:
@@ -114,13 +125,15 @@ class _Search:
         """Keep a proof for the end, unless it is out of reach. One that may not finish is worth less."""
         level, work = prover.forecast()
         if 0 < (load := work / self.budget.work) < HOPELESS_LOAD:
-            self.waiting.append((prover.volume_at(level) / (1 + load**2 / 4), V, prover))
+            self.waiting.append((prover.volume_at(level) / (1 + load**2 / 4), load, V, prover))
 
     def finish(self) -> None:
-        for worth, V, prover in sorted(self.waiting, key=lambda entry: -entry[0])[:2]:
-            if self.wants_more and (self.best is None or worth > 1.02 * self.best.volume()):
+        unfinished = math.inf
+        for worth, load, V, prover in sorted(self.waiting, key=lambda entry: -entry[0])[:2]:
+            if self.wants_more and load < unfinished / 2 and (self.best is None or worth > 1.02 * self.best.volume()):
                 prover.budget.work = self.budget.work
                 self.prove(V, prover)
+                unfinished = load if prover.work >= self.budget.work and load > 2 else math.inf
 
     def prove(self, V: LyapunovFunction, prover: Prover) -> None:
         try:
@@ -156,13 +169,10 @@ class _Search:
 
     def starts(self) -> list[np.ndarray]:
         """Quadratics ‖L·z‖² of the linearisation, the most promising first. z is in half-widths of the domain."""
-        shapes = [ellipsoid_of(P, self.system, self.domain) for P in lyapunov_matrices(self.system, self.domain)]
         starts: list[np.ndarray] = []
-        for shape in sorted((likely_part(s, self.system) for s in shapes if s), key=lambda shape: -shape.volume):
+        for shape in plain_shapes(self.system, self.domain):
             start = _symmetric(shape.matrix / shape.radius * self.domain.half_width)
             starts += [] if any(np.allclose(start, other, rtol=1e-3) for other in starts) else [start]
-        if not starts:
-            raise self.failure
         return starts
 
     def trained_quadratic(self, matrix: np.ndarray) -> tuple[np.ndarray, LyapunovFunction]:
@@ -178,34 +188,31 @@ class _Search:
     def quadratics(self) -> np.ndarray:
         """Prove the linearisation's quadratics and a trained one. Returns L of the last, V = ‖L·(x − x0)‖²."""
         scale, starts = self.domain.half_width, self.starts()
-        structure, matrix = CenteredStructure(self.system.dim, scale), starts[0]
+        structure, matrix, provers = CenteredStructure(self.system.dim, scale), starts[0], []
         for start in starts:
             if self.wants_more or self.best is None:
                 V = LyapunovFunction(structure, quadratic_network(start, self.system.dim), self.system)
-                self.prove(V, self.prover(V, 0.03))
+                provers.append(self.prover(V, 0.03))
+                self.prove(V, provers[-1])
         if self.best is None and not self.system.ranges:
             raise self.failure  # the obstacle is at the equilibrium, where no V helps
+        if self.wants_more and self.system.dim > SEARCHED_AXES and not self.system.ranges:
+            self.least_load = min(prover.forecast()[1] for prover in provers) / self.budget.work
         if self.wants_more:
             matrix, V = self.trained_quadratic(matrix)
             self.prove(V, self.prover(V, 0.2))
         self.core = matrix.T @ matrix / scale / scale[:, None]
         return _symmetric(matrix) / scale
 
-    def first_network(self, matrix: np.ndarray, network: Any, recipe: Recipe, basin: Basin) -> Any:
-        """The network from which the rounds start: fitted to the simulated basin, or else the quadratic ‖matrix·d‖²."""
-        structure, scale = self.problem.spec.structure, self.domain.half_width
-        warm = recipe.starts_warm(basin)
-        if network is None and isinstance(structure, CenteredStructure):
-            # The network's inputs should span the basin, which can be far larger than the quadratic's part of it.
-            matrix = basin.whitening() / scale if warm else matrix
-            network = centered_network(matrix * np.array(structure.scale), structure.network_dim, self.seed)
-        return self.fit(self.problem, network, [FitCost(basin)], recipe.warm_optimizer()).network if warm else network
-
     def networks(self, matrix: np.ndarray, network: nn.Module | None) -> None:
         """Train a network in rounds. Each is told where the last one failed, and how long its proof would be."""
         recipe = Recipe.network(self.system.dim, self.effort)
         basin = Basin.simulate(self.problem, seed=self.seed, device=self.budget.device)
-        network = self.first_network(matrix, network, recipe, basin)
+        warm = recipe.starts_warm(basin)
+        if network is None:
+            network = first_network(self.problem, basin if warm else None, lambda: matrix, self.seed)
+        if warm:
+            network = self.fit(self.problem, network, [FitCost(basin)], recipe.warm_optimizer()).network
         counterexamples: list[list[float]] = []
         for number in range(1, recipe.rounds + SPARE_ROUNDS + 1):
             V = self.fit(self.problem, network, recipe.objectives(basin, counterexamples or None), recipe.optimizer())
@@ -225,8 +232,8 @@ class _Search:
                 return
             network, counterexamples = V.network, counterexamples + prover.counterexamples
             failed = level < 0.93 * self.problem.spec.rho
-            if load > HOPELESS_LOAD and recipe.weight[0] == recipe.weight[1]:
-                break  # even the smoother second round is far out of reach
+            if number >= 2 and load > (HOPELESS_LOAD if self.system.dim <= SEARCHED_AXES or number == 2 else 10):
+                break  # even the smoother rounds are out of reach
             if number >= recipe.rounds and not (failed or load > 1):
                 break
             recipe = recipe.next(load, failed)

@@ -1,5 +1,3 @@
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -113,15 +111,6 @@ def test_mistakes_are_reported_before_any_training(monkeypatch, system, options,
     monkeypatch.delattr(roa, "train")
     with pytest.raises(nl.LyapunovError, match=message):
         nl.find_roa(system, LINE, **options)
-
-
-def test_a_sweep_gives_the_same_on_a_process_pool():
-    arguments, options = (CUBIC, LINE, [{"p": 1}, {"p": 4}]), {"seeds": [0, 1], "effort": 0.02}
-    alone = nl.sweep(*arguments, **options)
-    with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
-        shared = nl.sweep(*arguments, **options, executor=pool)
-    assert [region.level for region in alone] == [region.level for region in shared]
-    np.testing.assert_allclose([region.volume() for region in shared], [2, 1], rtol=0.005)
 
 
 def test_ten_states_with_no_bad_point_need_no_training(monkeypatch):

@@ -6,17 +6,16 @@ from argparse import Namespace
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..errors import EquilibriumError, LyapunovError, NotProvedError
+from ..errors import EquilibriumError, LyapunovError, NotProvedError, show
+from ..files.samples import read_samples
 from ..files.tables import as_number
 from ..meta import trainer
 from ..meta.model import MetaModel
 from ..problem_file import read_problem
-from ..proof.budget import usable_device
 from ..proof.certificate import Certificate, rounded_down
 from ..proof.certify import certify
 from ..roa import find_roa
-from ..samples_file import read_samples
-from ..systems.equilibrium import show
+from ..symbolic.arrays import usable_device
 from ..systems.storage import domain_to_data
 from ..systems.system import System
 from .console import Console, Exit

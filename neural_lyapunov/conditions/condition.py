@@ -9,7 +9,8 @@ import torch
 from sympy.core.function import AppliedUndef
 
 from ..errors import LyapunovError
-from ..symbolic.evaluation import Compiled, as_points, like
+from ..symbolic.arrays import as_points, like
+from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, concat, variable
 from ..symbolic.lowering import lower
 from ..symbolic.tracer import unlift

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from ..systems.domains import Domain
+from ..systems.equilibrium import decay_rate
 from ..systems.system import System
 from .declaration import relu, zero
 from .decrease import LyapunovDecreaseCondition
@@ -14,12 +14,6 @@ from .minimization import DontCheckNonnegativity
 from .roa_aware import make_roa_aware
 from .specification import NeuralLyapunovSpecification
 from .structures import CenteredStructure
-
-
-def decay_rate(system: System) -> float:
-    """The slowest rate in the linearisation, which sets the scale of time; 1 if there is none."""
-    rates = np.abs(np.linalg.eigvals(np.nan_to_num(system.jacobians()[0], posinf=0, neginf=0)).real)
-    return float(rates[rates > 1e-12 * rates.max()].min()) if rates.any() else 1.0
 
 
 def _relative_rate(rate: float, V: Any, dVdt: Any) -> Any:

@@ -18,10 +18,10 @@ from scipy.spatial.transform import Rotation
 
 from ..conditions.declaration import either
 from ..errors import LyapunovError, require_count
-from ..symbolic.evaluation import as_vector
-from ..systems.domains import positions
+from ..symbolic.arrays import as_vector
 from ..systems.library import DoublePendulum, Quadrotor3D, QuadrotorPlanar
 from ..systems.library.quadrotor_3d import rotor_thrusts
+from ..systems.names import positions
 from ..systems.simulation import Simulation
 from ..systems.system import System
 

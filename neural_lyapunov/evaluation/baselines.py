@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..candidate import LyapunovFunction, require_system
-from ..errors import LyapunovError, require_count, require_number
+from ..errors import LyapunovError, require_count, require_number, require_type
 from ..meta.family import as_samples
 from ..meta.model import MetaModel
 from ..meta.tasks import gaussian
@@ -53,8 +53,7 @@ def t_nlf(
             at the states x. So it is chosen without y.
         start: the nominal system's V, if it is trained already.
     """
-    if not isinstance(problem, Problem):
-        raise LyapunovError(f"problem must be a Problem, not a {type(problem).__name__}.")
+    require_type("problem", problem, Problem)
     if not isinstance(start, LyapunovFunction | None):
         raise LyapunovError(f"start must be a trained function, such as that of nlf, not a {type(start).__name__}.")
     x, y = as_samples(x, y, problem.system.dim)

@@ -14,11 +14,13 @@ from ..candidate import LyapunovFunction
 from ..conditions.declaration import require_callable
 from ..errors import LyapunovError, require_count, require_number, suggestion
 from ..julia.pde_system import NeuralLyapunovPDESystem
+from ..symbolic.arrays import usable_device
+from ..systems.sampling import make_generator
 from ..systems.simulation import simulate
 from ..training.loggers import NeuralLyapunovBenchmarkLogger
-from ..training.loop import make_generator, train
 from ..training.optimizers import Stage, as_stages
 from ..training.strategies import design
+from ..training.trainer import train
 
 _CLASSES = {"TP": "True Positives", "FP": "False Positives", "TN": "True Negatives", "FN": "False Negatives"}
 _SOLVER_OPTIONS = {"reltol": "rtol", "abstol": "atol", "dtmax": "max_step", "maxiters": "max_steps"}
@@ -102,7 +104,7 @@ def benchmark(
     require_callable("endpoint_check", endpoint_check, "x")
     solver: dict[str, Any] = {
         "atol": min(1e-10, 1e-3 * atol),
-        "device": make_generator(0, simulation_device or "cpu").device,
+        "device": usable_device(simulation_device),
     }
     solver |= {_SOLVER_OPTIONS[k]: v for k, v in _options("ode_solver_args", ode_solver_args, _SOLVER_OPTIONS).items()}
     cube = design("sample_alg", sample_alg)(require_count("n", n), system.dim, make_generator(seed))()

@@ -9,7 +9,7 @@ import scipy.linalg
 from ..candidate import StateFunction
 from ..errors import LyapunovError, require_count
 from ..julia.dynamics import as_system, known_sizes
-from ..symbolic.evaluation import as_vector
+from ..symbolic.arrays import as_vector
 from ..symbolic.graph import Program, linear, variable
 from ..symbolic.tracing import trace
 from ..systems.control import TYPING_ERROR, as_weight, lqr

@@ -5,8 +5,8 @@ import numpy as np
 from ..candidate import StateFunction
 from ..proof.shapes import core_shapes, likely_part
 from ..systems.domains import Domain
+from ..systems.sampling import make_generator
 from ..systems.system import System
-from ..training.loop import make_generator
 
 POINTS = 8192
 

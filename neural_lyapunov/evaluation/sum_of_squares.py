@@ -11,14 +11,14 @@ import numpy as np
 from numpy.polynomial.polynomial import polyval
 
 from ..candidate import StateFunction
-from ..conditions.default import decay_rate
-from ..errors import LyapunovError, NotProvedError, require_count, require_number
+from ..errors import LyapunovError, require_count, require_number
 from ..problem import Problem
 from ..proof.dynamics import Dynamics
 from ..proof.ellipsoid import Ellipsoid
-from ..proof.shapes import ellipsoid_of, likely_part, lyapunov_matrices
+from ..proof.shapes import plain_shapes
 from ..symbolic.graph import Program, linear, squared_norm, variable
 from ..systems.domains import Ball, Domain
+from ..systems.equilibrium import decay_rate
 from ..systems.system import System
 from .polynomials import Polynomials
 from .sampled import sampled_volume
@@ -65,10 +65,7 @@ def sos_lf(
     seconds = math.inf if time_limit is None else require_number("time_limit", time_limit, above=0)
     deadline = time.perf_counter() + seconds
     Dynamics.of(system)  # refuses a black box, which has no expansion
-    shapes = [ellipsoid_of(P, system, domain) for P in lyapunov_matrices(system, domain)]
-    if not any(shapes):
-        raise NotProvedError("No quadratic is a Lyapunov function of the linearisation to float64 precision.")
-    start = max((likely_part(shape, system) for shape in shapes if shape), key=lambda shape: shape.volume)
+    start = plain_shapes(system, domain)[0]
     searches = (_Alternation(system, domain, start, *pair).run(iterations, deadline) for pair in fitting)
     return max(chain.from_iterable(searches), key=lambda V: sampled_volume(V, system, domain))
 

@@ -1,1 +1,1 @@
-"""What the readers of problem files and sample files are built from."""
+"""Reading users' text files: samples, and the parts of a problem file."""

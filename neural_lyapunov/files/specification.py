@@ -15,8 +15,9 @@ from ..conditions.roa_aware import make_roa_aware
 from ..conditions.specification import NeuralLyapunovSpecification
 from ..errors import LyapunovError, suggestion
 from ..problem import Problem
+from ..symbolic.entrywise import as_expression
 from ..symbolic.parsing import FUNCTIONS, parse
-from ..symbolic.tracing import as_expression, vector
+from ..symbolic.tracing import vector
 from ..symbolic.verbatim import substitute, symbols_in
 from ..systems.system import System
 from .tables import Table, as_formula, as_number, as_table, brief

@@ -6,12 +6,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from ..conditions.declaration import Function, require_callable
-from ..conditions.structures import AbstractNeuralLyapunovStructure, opaque_network
+from ..conditions.declaration import Function, require_callable, state_symbols
+from ..conditions.structures import AbstractNeuralLyapunovStructure
 from ..errors import LyapunovError
-from ..symbolic.evaluation import as_vector
+from ..symbolic.arrays import as_vector
 from ..symbolic.lowering import to_sympy
-from ..symbolic.tracing import symbols, trace, vector
+from ..symbolic.tracing import trace, vector
 from ..systems.model import numbered
 from ..systems.system import System
 
@@ -90,12 +90,7 @@ def known_sizes(dynamics: Any) -> tuple[int | None, int | None]:
 
 def input_count(structure: AbstractNeuralLyapunovStructure, dim: int) -> int:
     """How many inputs the structure's controller sets. It need not be the number of its network's outputs."""
-    if not structure.control_dim:
-        return 0
-    net = opaque_network("φc", structure.control_dim)[1]
-    return len(
-        trace("control_structure", structure.part("control_structure"), net, symbols("x", dim), symbols("x0_", dim))
-    )
+    return len(structure.traced_control(*state_symbols(dim))) if structure.control_dim else 0
 
 
 def as_system(

@@ -15,7 +15,8 @@ from ..conditions.structures import AbstractNeuralLyapunovStructure, NeuralLyapu
 from ..errors import LyapunovError, require_count
 from ..networks.external import NetworkCall, as_network, output_width
 from ..networks.flow import Pass
-from ..symbolic.evaluation import Compiled, as_points, as_vector
+from ..symbolic.arrays import as_points, as_vector
+from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, Term, apply, as_term, variable
 from .dynamics import as_system, input_count, known_sizes
 from .interface import get_control_dim, get_network_dim

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..conditions.specification import NeuralLyapunovSpecification
-from ..errors import LyapunovError
+from ..errors import LyapunovError, require_type
 from ..problem import Problem
 from ..systems.domains import Box, Domain
 from .dynamics import as_system, input_count, known_sizes
@@ -33,8 +33,7 @@ def NeuralLyapunovPDESystem(
     if len(arguments) not in (2, 3):
         raise LyapunovError(f"Give (lb, ub, spec) or (bounds, spec) after dynamics, not {len(arguments)} arguments.")
     *bounds, spec = arguments
-    if not isinstance(spec, NeuralLyapunovSpecification):
-        raise LyapunovError(f"spec must be a NeuralLyapunovSpecification, not a {type(spec).__name__}.")
+    require_type("spec", spec, NeuralLyapunovSpecification)
     try:
         domain = bounds[0] if len(bounds) == 1 and isinstance(bounds[0], Domain) else Box(*bounds)
     except LyapunovError as error:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from ..errors import LyapunovError
 from ..networks.flow import Pair, Pass
 from ..problem import Problem
-from ..symbolic.evaluation import sent
+from ..symbolic.arrays import sent
 from ..symbolic.graph import Term
 from ..training.loss import Loss
 

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import LyapunovError
-from ..systems.domains import positions
+from ..symbolic.arrays import real_array
+from ..systems.names import positions
 from ..systems.system import System
 
 
@@ -53,8 +54,7 @@ class Family:
 def _numbers(given: Any) -> np.ndarray | None:
     """As a float64 array, or None if it is not made of real numbers."""
     try:
-        values = np.asarray(given.detach().cpu() if hasattr(given, "detach") else given)
-        return None if values.dtype.kind == "c" else values.astype(float)
+        return real_array(given.detach().cpu() if hasattr(given, "detach") else given).astype(float)
     except (TypeError, ValueError, RuntimeError):
         return None
 

@@ -11,10 +11,10 @@ import scipy.optimize
 from scipy.special import stdtrit
 
 from ..errors import LyapunovError, UnexplainedSamplesError, require_number
-from ..symbolic.evaluation import as_vector
+from ..symbolic.arrays import as_vector
 from ..systems.domains import Domain
+from ..systems.sampling import make_generator
 from ..systems.system import System
-from ..training.loop import make_generator
 from .family import Family
 from .residuals import require_noise_like
 

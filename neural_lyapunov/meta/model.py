@@ -10,13 +10,13 @@ import numpy as np
 import torch
 
 from ..candidate import LyapunovFunction
-from ..errors import EquilibriumError, LyapunovError, UnexplainedSamplesError, require_count
+from ..errors import EquilibriumError, LyapunovError, UnexplainedSamplesError, require_count, require_type
 from ..problem import Problem
 from ..systems.domains import Domain
 from ..systems.equilibrium import require_inside
 from ..systems.system import System
 from ..training.live import unflattened
-from ..training.loop import prepare_network
+from ..training.trainer import prepare_network
 from .batching import TaskLoss
 from .family import Family, as_samples
 from .fitting import ParameterFit, fit_context, fit_parameters
@@ -43,8 +43,7 @@ class MetaModel:
     @classmethod
     def from_network(cls, problem: Problem, network: Any, step_size: float) -> MetaModel:
         """An ordinary network as the starting point of plain gradient steps."""
-        if not isinstance(problem, Problem):
-            raise LyapunovError(f"problem must be a Problem, not a {type(problem).__name__}.")
+        require_type("problem", problem, Problem)
         network = prepare_network(problem, network, 0, device="cpu")
         model = cls(problem, Learner(network, MAML(step_size=step_size), 0, torch.Generator()), None)
         model._idle.append(model._loss())  # which checks that the network fits the spec

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from ..errors import LyapunovError, NotProvedError, require_count, require_number
+from ..errors import LyapunovError, NotProvedError, require_count, require_number, require_type
 from ..systems.domains import Ball
-from ..training.loop import make_generator
+from ..systems.sampling import make_generator
 from .grid_check import grid_check, require_nodes
 from .model import MetaModel
 
@@ -36,8 +36,7 @@ def shrink_radius(
     """
     if not callable(train):
         raise LyapunovError(f"train must be a function from a Ball to a MetaModel, not a {type(train).__name__}.")
-    if not isinstance(ball, Ball):
-        raise LyapunovError(f"ball must be a Ball, not a {type(ball).__name__}.")
+    require_type("ball", ball, Ball)
     if not isinstance(tasks, Sequence) or not tasks or not all(isinstance(task, Mapping) for task in tasks):
         raise LyapunovError("tasks must be a list of dicts of parameter values.")
     if not require_number("factor", factor, above=0) < 1:

@@ -12,8 +12,8 @@ import numpy as np
 from ..errors import EquilibriumError, LyapunovError, require_number
 from ..problem import Problem
 from ..proof.shapes import linearisation
-from ..systems.domains import positions, state_name
 from ..systems.equilibrium import require_inside
+from ..systems.names import positions, state_name
 from .family import Family, as_samples
 
 LEAST_SHARE = 0.2  # a drawn parameter that falls below this part of its nominal value is drawn again

@@ -1,4 +1,4 @@
-"""The one meta-trainer. It puts each task's adaptation in front of the ordinary loss, and runs the ordinary loop."""
+"""The one meta-trainer. It chooses the tasks and the first network, and runs the ordinary loop in rounds."""
 
 from __future__ import annotations
 
@@ -6,39 +6,33 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from ..conditions.structures import CenteredStructure
-from ..errors import LyapunovError
-from ..networks.defaults import centered_network
+from ..errors import LyapunovError, require_type
 from ..problem import Problem
 from ..proof.budget import Budget, spending
 from ..proof.prover import Prover
 from ..proof.shapes import linearisation
-from ..roa import best_quadratic
-from ..symbolic.evaluation import sent
+from ..roa import best_quadratic, first_network
+from ..systems.sampling import make_generator
 from ..training.basin import Basin, FitCost
-from ..training.loop import descend, make_generator, prepare_network
+from ..training.loop import descend
 from ..training.objective import Objective
 from ..training.optimizers import Adam, Weights, as_stages
-from ..training.recipe import GOOD_LOAD, SPEC_WEIGHT, Recipe
-from ..training.region import LargeRegion
-from ..training.sampling import Draw, Evaluate, sampling
-from ..training.strategies import StochasticTraining
+from ..training.recipe import GOOD_LOAD, Recipe
+from ..training.trainer import prepare_network
 from . import tasks as task_sets
-from .batching import TaskLoss, require_no_controller
+from .batching import require_no_controller
 from .learner import Learner
 from .method import MAML, MetaMethod
 from .model import MetaModel
+from .outer_loss import outer_loss
 from .tasks import DataSets, Members
 
 STARTS = 2**17  # simulated for all the tasks together
-KEPT = 0.8  # the part of a step's tasks that stays when the region's points move
 
 
 def meta_train(
@@ -69,8 +63,7 @@ def meta_train(
         effort: scales the number of steps.
         time_limit: a cap in seconds. Like Ctrl-C, it yields the model as far as it is trained.
     """
-    if not isinstance(problem, Problem):
-        raise LyapunovError(f"problem must be a Problem, not a {type(problem).__name__}.")
+    require_type("problem", problem, Problem)
     if not isinstance(method, MetaMethod | None):
         raise LyapunovError(f"method must be a MetaMethod, not {method!r}.")
     if sum(given is not None for given in (sigma, covariance, tasks)) > 1:
@@ -94,18 +87,15 @@ def meta_train(
         )
 
     with spending(Recipe.proof_work(problem.system.dim), effort, time_limit, device, None, progress) as budget:
-        recipe, basin, structure = Recipe.family(problem.system.dim, effort), None, problem.spec.structure
+        recipe, basin = Recipe.family(problem.system.dim, effort), None
         if isinstance(pool, Members) and chosen.region:
             systems = pool.family.parameters(pool.contexts), pool.centers, pool.decay
             count = min(8192, max(64, round(STARTS * min(effort, 1) / len(pool))))
             basin = Basin.simulate(problem, count, seed=seed, device=budget.device, family=systems)
         warm = basin is not None and optimizer is None and recipe.starts_warm(basin)
-        if network is None and isinstance(structure, CenteredStructure):
-            if basin is not None and warm:
-                matrix = basin.whitening() / problem.domain.half_width
-            else:
-                matrix = best_quadratic(problem.system, problem.domain, seed, budget)
-            network = centered_network(matrix * np.array(structure.scale), structure.network_dim, seed)
+        if network is None:
+            quadratic = partial(best_quadratic, problem.system, problem.domain, seed, budget)
+            network = first_network(problem, basin if warm else None, quadratic, seed)
         size = len(family.names) if family and chosen.context == "parameters" else int(chosen.context or 0)
         learner = Learner(prepare_network(problem, network, seed, device=budget.device), chosen, size, generator)
         model = MetaModel(problem, learner, family)
@@ -151,87 +141,3 @@ def _load(model: MetaModel, pool: Members, budget: Budget) -> float:
         except LyapunovError:  # it tells nothing about the work
             loads.append(GOOD_LOAD)
     return float(np.median(loads))
-
-
-def outer_loss(
-    model: MetaModel, pool: Members | DataSets, objectives: Sequence[Objective], generator: torch.Generator
-) -> Draw:
-    """Each step's loss: that of the adapted weights on fresh points, averaged over a batch of tasks."""
-    learner, method, device = model.learner, model.method, generator.device
-    fitted = method.context == "parameters"
-    moving = (
-        isinstance(pool, Members)
-        and fitted
-        and bool(np.ptp(pool.centers, axis=0).any() or (pool.centers[0] != model.system.fixed_point).any())
-    )
-    loss = TaskLoss(model.problem, learner.network, moving)
-    if not objectives:
-        loss.require_terms()
-    size, steps = min(method.tasks_per_step, len(pool)), count()
-    shuffle = np.random.default_rng(
-        generator.initial_seed() + int(torch.randint(2**31, (), generator=generator, device=device))
-    )
-    batch, contexts = shuffle.permutation(len(pool))[:size], torch.zeros(size, learner.context_dim, device=device)
-
-    halves = [] if isinstance(pool, Members) else [np.array_split(shuffle.permutation(len(x)), 2) for x, _ in pool]
-
-    def choose(kept: int) -> None:
-        """Replace all but `kept` of the tasks. The region's points follow their tasks, so those change slowly."""
-        nonlocal contexts
-        slots = shuffle.permutation(size)
-        batch[slots[kept:]] = shuffle.permutation(np.delete(np.arange(len(pool)), batch[slots[:kept]]))[: size - kept]
-        loss.members = sent(batch, device)
-        if isinstance(pool, Members):
-            loss.assign(
-                sent(pool.family.parameters(pool.contexts[batch]), device),
-                pool.centers[batch],
-                pool.decay[batch],
-            )
-            contexts = sent(pool.contexts[batch], device) if fitted else contexts
-
-    def samples(amount: int, half: int) -> tuple[Tensor, Tensor]:
-        if isinstance(pool, Members):
-            x = model.domain.sample(size * amount, generator).view(size, amount, -1)
-            return x, loss.rates(x)
-        # Support and query come from different halves of a data set, if it has more than one sample.
-        rows = [(pool[i], shuffle.choice(halves[i][half % len(pool[i][0])], amount)) for i in batch]
-        x, y = (sent(np.stack([data[k][index] for data, index in rows]), device) for k in (0, 1))
-        return x, y
-
-    def adapted(support: tuple[Tensor, Tensor] | None, second_order: bool) -> Tensor:
-        if support is None:
-            return learner.start(contexts.to(learner.adapted[0]))
-        return learner.adapt(loss, contexts.detach(), *support, method.inner_steps, second_order)
-
-    def support() -> tuple[Tensor, Tensor] | None:
-        return samples(method.support, 0) if learner.takes_gradient_steps else None
-
-    def settle() -> None:
-        """Give the objectives the tasks' present weights, as constants."""
-        loss.flat = adapted(support(), False).detach()
-
-    # Tasks change when the points that follow their regions move, or at every step if there are none.
-    period = min((objective.period for objective in objectives if isinstance(objective, LargeRegion)), default=1)
-    choose(0)
-    settle()
-    with_objectives = (
-        sampling(loss, StochasticTraining(method.query), objectives, generator, SPEC_WEIGHT) if objectives else None
-    )
-
-    def draw(done: float) -> Evaluate:
-        if with_objectives is None:
-            if size < len(pool):
-                choose(0)
-            query = samples(method.query, 1)
-        elif next(steps) % period == 0:
-            choose(int(size * KEPT))
-            settle()
-        outer, inner = with_objectives(done) if with_objectives else lambda: loss(*query), support()
-
-        def evaluate() -> Any:
-            loss.flat = adapted(inner, not method.first_order)
-            return outer()
-
-        return evaluate
-
-    return draw

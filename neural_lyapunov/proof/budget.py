@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
-import torch
 from tqdm.auto import tqdm
 
 from ..errors import LyapunovError, require_number
+from ..symbolic.arrays import usable_device
 
 T = TypeVar("T")
 
@@ -56,13 +56,6 @@ _task = lru_cache(2)(pickle.loads)
 
 def _run(task: bytes, item: bytes) -> bytes:
     return pickle.dumps(_task(task)(pickle.loads(item)))
-
-
-def usable_device(device: Any) -> torch.device:
-    try:
-        return torch.zeros(1, dtype=torch.float64, device="cpu" if device is None else device).device
-    except (RuntimeError, TypeError, AssertionError) as error:
-        raise LyapunovError(f"device {device!r} cannot be used: {str(error).splitlines()[0]}") from None
 
 
 @contextmanager

@@ -12,7 +12,7 @@ import torch
 
 from ..candidate import LyapunovFunction, StateFunction
 from ..errors import LyapunovError, NotProvedError
-from ..symbolic.evaluation import as_points
+from ..symbolic.arrays import as_points
 from ..systems.domains import Domain
 from ..systems.system import System
 from .budget import spending

@@ -11,7 +11,7 @@ from ..candidate import LyapunovFunction, StateFunction
 from ..errors import LyapunovError
 from ..networks.freezing import network_program
 from ..problem import matched
-from ..symbolic.evaluation import as_points
+from ..symbolic.arrays import as_points
 from ..symbolic.graph import Program, variable
 from ..symbolic.lowering import lower
 from ..symbolic.tracing import as_expressions, trace, vector

@@ -13,15 +13,15 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import EquilibriumError
+from ..errors import EquilibriumError, show
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program
 from ..systems.domains import Domain
-from ..systems.equilibrium import settle, show
+from ..systems.equilibrium import settle
 from ..systems.system import System
 from . import level
 from .budget import Budget
-from .core import contracting_radius, shell
+from .core import contracting_radius, falling_radius, shell
 from .dynamics import Dynamics, provable
 from .ellipsoid import WIDER, Ellipsoid
 from .search import Minimum, Obligation, minimise
@@ -90,12 +90,15 @@ def covers(whole: np.ndarray, pieces: list[np.ndarray]) -> bool:
     return True
 
 
-def _obligations(claim: Claim, dynamics: Dynamics, V: Program) -> Iterator[tuple[str, Obligation, float]]:
+def _obligations(
+    claim: Claim, dynamics: Dynamics, V: Program, budget: Budget
+) -> Iterator[tuple[str, Obligation, float]]:
     """Each thing that must be shown by search, with the value that its objective must exceed."""
     for core in claim.cores:
         part, ellipsoid = dynamics.over(core.ranges), core.ellipsoid
-        if ellipsoid.radius > core.inner:
-            grown = shell(part, ellipsoid.with_radius(core.inner), ellipsoid.radius)
+        start = falling_radius(part, ellipsoid.with_radius(core.inner), ellipsoid.largest_radius(claim.domain), budget)
+        if ellipsoid.radius > start:
+            grown = shell(part, ellipsoid.with_radius(start), ellipsoid.radius)
             yield "the core's quadratic decreases on its ellipsoid", grown, ellipsoid.radius**2 * WIDER
         if claim.level > -math.inf:
             yield (
@@ -138,7 +141,7 @@ def check_claim(claim: Claim, budget: Budget) -> Verdict:
     if not _is_about_the_fixed_point(claim):
         return Verdict("undecided", "The system's fixed point is not the equilibrium in the core.")
     spent = 0.0
-    for statement, obligation, needed in _obligations(claim, dynamics, V):
+    for statement, obligation, needed in _obligations(claim, dynamics, V, budget):
         # A narrow feature can look like a pole. These boxes differ from the prover's, so they must get much finer.
         obligation.least_undefined_radius = 2.0**-30
         goal = math.nextafter(needed, math.inf)

@@ -5,22 +5,26 @@ one equilibrium and that attracts all of it. The ellipsoid then grows for as lon
 """
 
 import itertools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 
 from ..symbolic.derivative import differentiate
 from ..symbolic.graph import Program, concat, linear, variable
+from .budget import Budget
 from .continuity import provided_defined
 from .dynamics import Dynamics
 from .ellipsoid import EXTREME, WIDER, Ellipsoid
 from .enclosure import enclosure
 from .seams import seams, side, terms_of, tests_of
 from .search import Obligation
-from .taylor import Taylor, full_length, rounding
+from .taylor import TINY, Taylor, full_length, rounding
 
 MOST_SEAMS = 4  # through the centre, whose sides are taken one by one
+SEARCHED_AXES = 6  # up to here the search alone grows a core, sooner and further
+STRETCHES = 8  # of a segment, on each of which J is enclosed; a power of two, so that its inverse is exact
 
 
 def _parameter_pieces(count: int) -> tuple[Tensor, Tensor]:
@@ -50,6 +54,11 @@ def _contracts(columns: Taylor, alpha: Tensor) -> Tensor:
     w = middle.diagonal(0, -1, -2).abs().clamp(1e-100, 1e100).rsqrt()
     doubt = ((spread @ w[..., None])[..., 0] / w + alpha.view(-1, n)) * WIDER
     return _positive_definite(middle - torch.diag_embed(doubt))
+
+
+def _pace(offset: Taylor, radius: Tensor | float) -> Tensor:
+    """α, from L·f(center). The norm squares its entries, so what is added to it covers their underflow."""
+    return (offset.center.abs() + offset.radius).norm(dim=0).add(1e-150) / radius
 
 
 def _slopes(dynamics: Dynamics, shape: Ellipsoid) -> list[Program]:
@@ -101,12 +110,63 @@ def contracting_radius(dynamics: Dynamics, shape: Ellipsoid, radii: Sequence[flo
         box = Taylor.box(torch.cat([0 * states, centres[:, piece]]), torch.cat([states, widths[:, piece]]))
         constants = states[:0], tried[which][None], torch.eye(n, dtype=torch.float64)[:, unit]
         offset, *entries = enclose(box, *(Taylor.constant(value, z.width) for value in constants))
-        # The norm squares its entries, so what is added to it covers their underflow.
-        alpha = (offset.center.abs() + offset.radius).norm(dim=0).add(1e-150) / tried[which]
+        alpha = _pace(offset, tried[which])
         proved = torch.stack([_contracts(each, alpha) for each in entries]).all(0).view(len(tried), pieces).all(1)
         if proved.any():
             return float(tried[proved][0])
     return None
+
+
+def _charges(doubt: Tensor, epsilon: Tensor) -> tuple[Tensor, Tensor]:
+    """a and b with Σ doubtᵢⱼ·|wᵢ·uⱼ| ≤ Σ aᵢ·wᵢ² + Σ bⱼ·uⱼ². For any ε > 0, |w·u| ≤ (ε·w² + u²/ε)/2."""
+    epsilon, doubt = epsilon.clamp(1 / EXTREME, EXTREME), doubt * (WIDER / 2)
+    return (doubt * epsilon).sum(1) + TINY, (doubt / epsilon).sum(0) + TINY
+
+
+def _falls_within(dynamics: Dynamics, core: Ellipsoid) -> Callable[[float], bool]:
+    """A test, with no search, of whether ‖L·d‖ decreases from the core out to a radius. Here d is x − center.
+
+    f(x) = f(center) + A·d, where A is the mean of J along the segment. So it is enough that uᵀ·P·A·u < −α·uᵀ·P·u.
+    """
+    n, z, L, T = dynamics.dim, dynamics.coordinates, torch.tensor(core.matrix), torch.tensor(core.inverse)
+    # The states' own axes keep J sparse. At |z| ≤ radius this box includes the ellipsoid of that radius.
+    x = z[:n] * (T.norm(dim=1).numpy() * WIDER) + core.center
+    (f,), (column,) = differentiate(dynamics.program, [x, dynamics.parameters(z)], [variable(1, n)])
+    push = linear(core.matrix, dynamics.field(0 * z[:n] + core.center, z))
+    enclose = enclosure(Program([push, provided_defined(column, f)]), z.width)
+    axes, directions = Taylor.constant(torch.eye(n, dtype=L.dtype), z.width), Taylor.constant(T, 1)
+    weights = directions.mapped(L).mapped(L.T)  # P·T
+
+    def falls(radius: float) -> bool:
+        slope = Taylor.constant(0 * L, 1)
+        for stretch in range(1, STRETCHES + 1):
+            reach = L.new_ones(z.width, 1)
+            reach[:n] = radius * stretch / STRETCHES
+            offset, J = enclose(Taylor.box(0 * reach.expand(-1, n), reach.expand(-1, n)), axes)
+            slope += Taylor.constant(J.center.expand(n, n), 1, J.radius).scaled(L.new_tensor(1 / STRETCHES))
+        by_row, by_column = _charges(slope.radius, T.norm(dim=1) / weights.center.norm(dim=1)[:, None])
+        inner = directions.mapped(slope.center) + weights.scaled(by_row[:, None])
+        columns = (inner.mapped(L).mapped(L.T) + directions.scaled(by_column[:, None])).mapped(T.T)
+        return bool(_contracts(columns, _pace(offset, core.radius).expand(n)))
+
+    return falls
+
+
+def falling_radius(dynamics: Dynamics, core: Ellipsoid, limit: float, budget: Budget) -> float:
+    """A radius, from the core's up to `limit`, out to which the norm is proved to decrease by a matrix inequality.
+
+    Its cost grows with a power of the number of states, where that of the search in `shell` is exponential.
+    """
+    if dynamics.coordinates.width <= SEARCHED_AXES or not core.radius < limit < EXTREME:
+        return core.radius
+    falls = _falls_within(dynamics, core)
+    if falls(limit):
+        return limit
+    low, high = core.radius, limit
+    while high > 1.005 * low and not budget.cut_short:
+        middle = math.sqrt(low * high)
+        low, high = (middle, high) if falls(middle) else (low, middle)
+    return low
 
 
 def shell(dynamics: Dynamics, core: Ellipsoid, limit: float) -> Obligation:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..symbolic.evaluation import like
+from ..symbolic.arrays import like
 from ..symbolic.graph import Term, linear, squared_norm
 from ..systems.domains import Ball, Domain, unit_ball_volume
 from .taylor import rounding

@@ -20,7 +20,7 @@ from ..systems.system import System
 from . import level
 from .budget import Budget
 from .claim import MOST_CORES, Claim, Core
-from .core import contracting_radius, shell
+from .core import contracting_radius, falling_radius, shell
 from .dynamics import Dynamics, provable
 from .ellipsoid import WIDER
 from .forecast import forecast
@@ -31,6 +31,7 @@ from .volume import estimate_volume
 # A claim stays this far, relatively, below what was proved. That covers the rounding in `contains`, and leaves room for
 # another machine, whose boxes differ, to prove it again.
 BACK_OFF = 2e-4
+OUT_OF_REACH = 30  # a proof that would take this many times the work allowed
 
 
 class Plan(NamedTuple):
@@ -133,10 +134,14 @@ class Prover:
         limit, inner = core.ellipsoid.radius, core.ellipsoid.with_radius(core.inner)
         if core.inner >= limit * (1 - 2 * BACK_OFF):
             return replace(core, ellipsoid=inner)
-        obligation = shell(self.dynamics.over(core.ranges), inner, limit)
-        found = self._minimise(obligation, work, limit**2 * WIDER, 0.0, self.tolerance)
-        radius = min(limit, math.sqrt(max(found.bound, 0))) * (1 - BACK_OFF)
-        return replace(core, ellipsoid=inner.with_radius(max(core.inner, radius)))
+        part = self.dynamics.over(core.ranges)
+        if (reached := falling_radius(part, inner, limit, self.budget)) < limit:
+            search = self._search(shell(part, inner.with_radius(reached), limit), limit**2 * WIDER, 0.0, self.tolerance)
+            # A search that does not soon improve on the matrix inequality never will.
+            if reached == core.inner or search.run(work / 16).bound > 1.1 * reached**2:
+                search.run(work - search.found.work)
+            reached = max(reached, min(limit, math.sqrt(max(search.found.bound, 0))))
+        return replace(core, ellipsoid=inner.with_radius(max(core.inner, reached * (1 - BACK_OFF))))
 
     @cached_property
     def _top(self) -> float:
@@ -205,10 +210,15 @@ class Prover:
 
     def _proved_level(self) -> float:
         searches = [plan.search for plan in self._plans]
+        review = self.budget.work / 8 if self.forecast()[1] > OUT_OF_REACH * self.budget.work else math.inf
         while True:  # the level is the least of the bounds, so work always goes to the search that has it
             lowest, ceiling = min(searches, key=lambda s: s.found.bound), min(s.ceiling for s in searches)
             if (bound := lowest.found.bound) >= ceiling or self.work >= self.budget.work or self.budget.cut_short:
                 break
+            if self.work >= review:
+                if self.volume_at(bound) <= 1.02 * self.volume_at(-math.inf):
+                    break  # V has added nothing to the core so far, and the rest of the work would not change that
+                review = math.inf
             lowest.run(0.0, ceiling)
         claimed = math.nextafter(bound - BACK_OFF * abs(bound - self.base) - 1e-12 * abs(bound), -math.inf)
         claimed = claimed if math.isfinite(claimed) else -math.inf

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ..errors import show
 from ..symbolic.evaluation import Compiled, keep_freed_memory
 from ..symbolic.graph import Machine, Program, Term, concat
-from ..systems.equilibrium import show
 from .budget import Budget
 from .enclosure import enclosure
 from .relaxation import lower_bound

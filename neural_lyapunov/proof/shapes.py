@@ -11,11 +11,13 @@ import scipy.optimize
 import scipy.special
 import torch
 
+from ..errors import NotProvedError
 from ..symbolic.derivative import differentiate
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, variable
-from ..systems.domains import Domain, directions, uniform
+from ..systems.domains import Domain
 from ..systems.equilibrium import stable_linearisation
+from ..systems.sampling import directions, uniform
 from ..systems.system import System
 from .ellipsoid import Ellipsoid
 
@@ -135,6 +137,14 @@ def likely_part(shape: Ellipsoid, system: System) -> Ellipsoid:
     with np.errstate(all="ignore"):
         failing = ~((system(x) @ shape.matrix.T * own).sum(1) < 0) & (radii > 1e-6 * shape.radius)
     return shape.with_radius(radii[failing].min(initial=shape.radius))
+
+
+def plain_shapes(system: System, domain: Domain) -> list[Ellipsoid]:
+    """The likely regions of the linearisation's quadratics, the largest first."""
+    shapes = filter(None, (ellipsoid_of(P, system, domain) for P in lyapunov_matrices(system, domain)))
+    if not (parts := [likely_part(shape, system) for shape in shapes]):
+        raise NotProvedError("No quadratic is a Lyapunov function of the linearisation to float64 precision.")
+    return sorted(parts, key=lambda shape: -shape.volume)
 
 
 def core_shapes(

@@ -3,20 +3,21 @@
 import math
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ..candidate import lower_conditions, state_symbols
-from ..conditions.condition import excess, split_claim
-from ..errors import LyapunovError, require_number
+from ..candidate import lower_claim
+from ..conditions.condition import split_claim
+from ..conditions.declaration import state_symbols
+from ..errors import LyapunovError, require_number, require_type, show
 from ..problem import Problem
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, as_term, squared_norm, variable
 from ..systems.domains import Ball
-from ..systems.equilibrium import show
 from .budget import Budget, spending
 from .certify import WORK, closed, program_of
 from .continuity import join_seams
@@ -45,8 +46,7 @@ def verify(
     proved. Most inequalities are tight at the fixed point, where bounded rounding cannot decide them, so they need an
     `exclude_radius` above 0. The other arguments are as for `certify`.
     """
-    if not isinstance(problem, Problem):
-        raise LyapunovError(f"problem must be a Problem, not a {type(problem).__name__}.")
+    require_type("problem", problem, Problem)
     radius = require_number("exclude_radius", exclude_radius, least=0)
     claims = {}
     for name in ("minimization", "decrease"):
@@ -77,17 +77,10 @@ class _Inequality:
 
     def __init__(self, name: str, claim: Any, dynamics: Dynamics, V: Program, problem: Problem) -> None:
         self.name, self.dynamics, self.system, self.domain = name, dynamics, problem.system, problem.domain
-        premises, claim = split_claim(claim)
-        z, x = dynamics.coordinates, variable(1, dynamics.dim)
-        terms = lower_conditions(
-            [-excess(part) for part in (claim, *premises)],
-            x,
-            as_term(self.system.fixed_point),
-            dynamics.along(V, x, z),
-            lambda point: V(point)[0],
-            lambda point: dynamics.along(V, point, z)[1],
-        )
-        self.program, self.needed = join_seams(Program(terms)), TINY if claim.rel_op in ("<", ">") else 0.0
+        at = partial(dynamics.along, V, z=dynamics.coordinates)
+        excesses = lower_claim(claim, variable(1, dynamics.dim), self.system.fixed_point, at)
+        self.program = join_seams(Program(-term for term in excesses))
+        self.needed = TINY if split_claim(claim)[1].rel_op in ("<", ">") else 0.0
 
     def decide(self, radius: float, budget: Budget) -> Verdict:
         x0, middle = torch.tensor(self.system.fixed_point), torch.zeros(self.dynamics.coordinates.width).double()

@@ -9,7 +9,7 @@ import sympy as sp
 import torch
 
 from ..errors import LyapunovError, UnsupportedError
-from .entrywise import as_expression as as_expression
+from .entrywise import as_expression
 from .rebinding import rebound
 from .tracer import Branch, lift, unlift
 

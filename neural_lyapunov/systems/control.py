@@ -10,13 +10,12 @@ import numpy as np
 import scipy.linalg
 import sympy as sp
 
-from ..errors import EquilibriumError, LyapunovError, suggestion
-from ..symbolic.evaluation import as_vector
+from ..errors import EquilibriumError, LyapunovError, require_type, show, suggestion
+from ..symbolic.arrays import as_vector
 from ..symbolic.graph import Program, Term, concat, linear, variable
 from ..symbolic.lowering import lower
 from ..symbolic.tracing import as_expressions, trace, vector
-from .domains import positions
-from .equilibrium import show
+from .names import positions
 from .system import System
 
 TYPING_ERROR = 1e-5  # the relative error in the fixed point and in u_eq that still counts as an equilibrium
@@ -117,8 +116,7 @@ def as_weight(weight: Any, name: str, size: int, *, definite: bool) -> np.ndarra
 
 
 def _require_inputs(system: System) -> None:
-    if not isinstance(system, System):
-        raise LyapunovError(f"system must be a System, not {type(system).__name__}.")
+    require_type("system", system, System)
     if not system.inputs:
         raise LyapunovError("system has no inputs for a controller to set: it is undriven, or its loop is closed.")
 

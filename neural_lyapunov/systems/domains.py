@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -14,18 +13,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import LyapunovError, require_number, suggestion
-from ..symbolic.evaluation import as_points, as_vector
-
-
-def uniform(shape: tuple[int, ...], generator: torch.Generator) -> Tensor:
-    return torch.rand(shape, generator=generator, dtype=torch.float64, device=generator.device)
-
-
-def directions(count: int, dim: int, generator: torch.Generator) -> Tensor:
-    """Unit vectors, uniform on the sphere."""
-    normal = torch.randn(count, dim, generator=generator, dtype=torch.float32, device=generator.device).double()
-    return torch.nn.functional.normalize(normal, dim=1)
+from ..errors import LyapunovError, require_number
+from ..symbolic.arrays import as_points, as_vector
+from .names import positions, state_name
+from .sampling import directions, uniform
 
 
 def unit_ball_volume(dim: int) -> float:
@@ -210,22 +201,3 @@ def _tensor(domain: Domain, name: str, dtype: torch.dtype, device: torch.device)
 def _require_float_size(*corners: np.ndarray) -> None:
     if np.abs(corners).max() > 1e150:
         raise LyapunovError("The domain must lie within ±1e150, or the squares of its states overflow.")
-
-
-def state_name(key: Any) -> str:
-    """The name of a state given as text, a symbol, a function of time θ(t), or its derivative (named θ_t)."""
-    if getattr(key, "is_Derivative", False):
-        return state_name(key.expr) + "_" + "t" * int(key.derivative_count)
-    return str(getattr(key, "name", key)).replace("ˍ", "_")  # Julia writes θˍt
-
-
-def positions(keys: Sequence[Any], names: Sequence[str], what: str) -> list[int]:
-    """Where each key stands among the names."""
-    given = [state_name(key) for key in keys]
-    index = {name: i for i, name in enumerate(names)}
-    for name, count in Counter(given).items():
-        if name not in index:
-            raise LyapunovError(f"{what}: there is no {name!r}. {suggestion(name, names)}")
-        if count > 1:
-            raise LyapunovError(f"{what}: {name!r} is given twice.")
-    return [index[name] for name in given]

@@ -8,12 +8,12 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from ..errors import LyapunovError
-from ..symbolic.entrywise import ENTRYWISE
+from ..symbolic.entrywise import ENTRYWISE, as_expression
 from ..symbolic.linear_solve import solve_linear
-from ..symbolic.tracing import as_expression, as_expressions
+from ..symbolic.tracing import as_expressions
 from ..symbolic.verbatim import simplified, substitute, symbols_in, to_steps
-from .domains import positions, state_name
 from .model import Model, as_keys, as_symbol, from_rates, numbered, time_error
+from .names import positions, state_name
 
 Rates = dict[Any, sp.Expr]  # each state, as the user wrote it, and its time derivative
 Equation = tuple[sp.Expr, sp.Expr]

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..errors import EquilibriumError, LyapunovError
-from ..symbolic.evaluation import Compiled, as_vector
+from ..errors import EquilibriumError, LyapunovError, show
+from ..symbolic.arrays import as_vector
+from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Node, Program, Term, as_term, rebuild, variable
 from .domains import Domain
 
@@ -20,10 +21,6 @@ if TYPE_CHECKING:
 LARGEST_CORRECTION = 1e-3  # of the domain's width: how far Newton's method may move a fixed point as it was typed
 SMALL_STEP = 1e-6  # of the way from old parameters to new ones
 MAX_STEPS = 2000
-
-
-def show(values: Any) -> str:
-    return "(" + ", ".join(f"{value + 0:.6g}" for value in values) + ")"
 
 
 def _inverse(jacobian: np.ndarray) -> np.ndarray:
@@ -246,3 +243,9 @@ def stable_linearisation(system: System) -> np.ndarray:
             "train to find a V, and verify to prove that it decreases outside a small ball."
         )
     return jacobian
+
+
+def decay_rate(system: System) -> float:
+    """The slowest rate in the linearisation, which sets the scale of time; 1 if there is none."""
+    rates = np.abs(np.linalg.eigvals(np.nan_to_num(system.jacobians()[0], posinf=0, neginf=0)).real)
+    return float(rates[rates > 1e-12 * rates.max()].min()) if rates.any() else 1.0

@@ -12,15 +12,14 @@ import numpy as np
 import sympy as sp
 import torch
 
-from ..errors import LyapunovError, UnsupportedError
+from ..errors import LyapunovError, UnsupportedError, show
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, apply, concat, variable
 from ..symbolic.tracing import trace, vector
 from ..symbolic.verbatim import symbols_in
 from .black_box import BlackBox
-from .domains import state_name
-from .equilibrium import show
 from .model import Model, from_rates, require_distinct, time_error
+from .names import state_name
 
 Call = Callable[..., Any]  # of (x, u, p, t), with vectors for the first three
 

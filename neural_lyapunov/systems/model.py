@@ -10,7 +10,7 @@ from ..errors import LyapunovError, require_count
 from ..symbolic.graph import Program, concat, variable
 from ..symbolic.lowering import lower
 from ..symbolic.verbatim import substitute, symbols_in
-from .domains import positions, state_name
+from .names import positions, state_name
 
 MAX_STATES = 200
 

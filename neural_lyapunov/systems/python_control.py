@@ -11,9 +11,9 @@ from ..errors import LyapunovError
 from ..symbolic.entrywise import ENTRYWISE, as_expression
 from ..symbolic.tracing import trace, vector
 from ..symbolic.verbatim import simplified, symbols_in
-from .domains import positions
 from .functions import from_calls
 from .model import Model, from_rates, numbered
+from .names import positions
 
 
 def is_python_control(dynamics: Any) -> bool:

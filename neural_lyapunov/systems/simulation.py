@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..errors import LyapunovError, require_count, require_number
-from ..symbolic.evaluation import as_points, as_vector
+from ..errors import LyapunovError, require_count, require_number, require_type
+from ..symbolic.arrays import as_points, as_vector, usable_device
 from .stepping import ENTRIES, Stepper, Trial, pick, pick_parameters
 from .system import System
 
@@ -97,8 +97,7 @@ def simulate(
             None, or a boolean mask of shape (M,) that marks the starts to stop.
         device: where to compute. The default is where the starts are.
     """
-    if not isinstance(system, System):
-        raise LyapunovError(f"system must be a System, not {type(system).__name__}.")
+    require_type("system", system, System)
     system.require_closed_loop()
     starts = as_points(starts, system.dim, "starts")
     duration = require_number("duration", duration, least=0)
@@ -252,10 +251,7 @@ class _Record:
 
 def _columns(points: Any, name: str, device: Any) -> Tensor:
     values = points.detach() if isinstance(points, Tensor) else torch.from_numpy(np.array(points, dtype=float))
-    try:
-        values = values.to(device=device, dtype=torch.float64)
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise LyapunovError(f"device {device!r} cannot be used: {error}") from None
+    values = values.to(values.device if device is None else usable_device(device), torch.float64)
     rows = values.reshape(math.prod(values.shape[:-1]), values.shape[-1])
     for row in (~rows.isfinite().all(1)).nonzero()[:1, 0].tolist():
         raise LyapunovError(f"{name} must be finite, but row {row} is {rows[row].tolist()}.")

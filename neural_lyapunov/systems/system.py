@@ -11,17 +11,17 @@ import numpy as np
 import sympy as sp
 
 from ..errors import LyapunovError, require_count, require_number
+from ..symbolic.arrays import as_points, as_vector
 from ..symbolic.derivative import differentiate
-from ..symbolic.evaluation import Compiled, as_points, as_vector
+from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, Term, as_term, concat, variable
 from ..symbolic.lowering import to_sympy
 from ..symbolic.verbatim import from_steps, to_steps
 from . import equilibrium
-from .domains import positions, state_name
 from .equations import from_sympy
 from .functions import from_function
-from .model import MAX_STATES as MAX_STATES
 from .model import Model, as_symbol, numbered, require_distinct, require_state_count
+from .names import positions, state_name
 from .python_control import from_python_control, is_python_control, state_symbols
 
 Value = float | tuple[float, float]

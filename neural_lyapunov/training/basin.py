@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..conditions.default import decay_rate
 from ..errors import LyapunovError, require_count, require_number
 from ..problem import Problem
-from ..symbolic.evaluation import like
+from ..symbolic.arrays import like
 from ..symbolic.graph import Term, apply
+from ..systems.equilibrium import decay_rate
+from ..systems.sampling import make_generator
 from ..systems.simulation import simulate
-from .loop import make_generator
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
@@ -33,7 +33,7 @@ def unflattened(flat: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
     return [part.view(flat.shape[:-1] + parameter.shape) for part, parameter in zip(parts, parameters, strict=True)]
 
 
-def joined(parameters: Sequence[Tensor]) -> Tensor:
+def joined(parameters: Iterable[Tensor]) -> Tensor:
     return torch.cat([parameter.reshape(-1) for parameter in parameters])
 
 
@@ -51,15 +51,16 @@ class LiveProgram:
         parameters = list(network.parameters())
         units = sum(parameter.shape[0] for parameter in parameters if parameter.ndim == 2)
         self._chunk = max(256, CACHED // (1 + units)) if all(p.is_cpu for p in parameters) else 2**18
-        if (dtypes := {p.dtype for p in parameters}) not in ({torch.float32}, {torch.float64}):
+        if {p.dtype for p in parameters} not in ({torch.float32}, {torch.float64}):
             return
+        dtype = parameters[0].dtype
         try:
-            outputs, *packs = unroll(program, [term for (term,) in variables(inputs)], *dtypes)
+            outputs, *packs = unroll(program, [term for (term,) in variables(inputs)], dtype)
         except UnsupportedError:
             return
         self._trained, self._fixed = ([p for stack in pack for p in stack.parameters] for pack in packs)
         if self._trained:
-            weights = [Input(tuple(stack.width for stack in pack), False, *dtypes) for pack in packs if pack]
+            weights = [Input(tuple(stack.width for stack in pack), False, dtype) for pack in packs if pack]
             self._kernel = Kernel([*inputs, *weights], outputs)
 
     def __call__(self, inputs: Sequence[Any], flat: Tensor | None) -> list[Tensor]:

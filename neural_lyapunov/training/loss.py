@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..candidate import Formulas, lower_conditions, state_symbols
-from ..conditions.default import decay_rate
+from ..candidate import Formulas, lower_conditions
+from ..conditions.declaration import state_symbols
 from ..errors import LyapunovError
 from ..networks.flow import Pass
 from ..problem import Problem
 from ..symbolic.evaluation import Compiled
 from ..symbolic.graph import Program, Term, apply, as_term, variable
 from ..symbolic.tape import Input
-from ..systems.equilibrium import follow
+from ..systems.equilibrium import decay_rate, follow
 from .live import LiveProgram, trainable, unflattened
 
 

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..symbolic.evaluation import like
-from ..systems.domains import uniform
+from ..symbolic.arrays import like
+from ..systems.sampling import uniform
 from .loss import Loss
 
 

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 
 from ..errors import LyapunovError, require_count, require_number
 from ..networks.mlp import MLP
-from ..symbolic.evaluation import as_points, like
+from ..symbolic.arrays import as_points, like
 from ..symbolic.graph import Term, apply
-from ..systems.domains import uniform
+from ..systems.sampling import uniform
 from .loss import Loss, Values
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 from .particles import Climbers, Cloud, pick

@@ -4,8 +4,8 @@ import torch
 from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 import neural_lyapunov as nl
+from neural_lyapunov.meta.outer_loss import outer_loss
 from neural_lyapunov.meta.tasks import gaussian
-from neural_lyapunov.meta.trainer import outer_loss
 from neural_lyapunov.training.live import joined
 from tests.meta.common import DOMAIN, SMALL, oscillator, paper_problem, quick
 from tests.support.networks import mlp, random_network

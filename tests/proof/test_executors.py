@@ -1,10 +1,11 @@
-"""Boxes that are bounded elsewhere give the same proof, and a worker that dies gives none."""
+"""Boxes and sweeps that run elsewhere give the same proof, and a worker that dies gives none."""
 
 import multiprocessing
 import os
 from concurrent.futures import BrokenExecutor, Executor, ProcessPoolExecutor
 
 import pytest
+import sympy as sp
 
 import neural_lyapunov as nl
 from neural_lyapunov.proof.search import Obligation
@@ -28,7 +29,15 @@ class Watched(Executor):
 @pytest.fixture(autouse=True)
 def small_batches(monkeypatch):
     """A round goes to the executor only if it has several batches."""
-    monkeypatch.setattr(Obligation, "batch", 3)
+    monkeypatch.setattr(Obligation, "batch", lambda self, device: 3)
+
+
+def assert_same_sweep(executor):
+    x, p = sp.symbols("x p")
+    arguments = nl.System({x: -x + p * x**3}, {p: 1}), nl.Box([-2], [2]), [{"p": 1}, {"p": 4}]
+    alone, shared = (nl.sweep(*arguments, seeds=[0, 1], effort=0.02, executor=each) for each in (None, executor))
+    assert [region.level for region in alone] == [region.level for region in shared]
+    assert [region.volume() for region in shared] == pytest.approx([2, 1], rel=0.005)
 
 
 def assert_same_proof_and_none_after_a_death(executor, death, tmp_path):
@@ -46,6 +55,7 @@ def assert_same_proof_and_none_after_a_death(executor, death, tmp_path):
 
 def test_a_process_pool(tmp_path):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
+        assert_same_sweep(pool)
         assert_same_proof_and_none_after_a_death(pool, BrokenExecutor, tmp_path)
 
 
@@ -57,6 +67,7 @@ def test_a_dask_cluster(tmp_path):
         distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options, **addresses) as cluster,
         distributed.Client(cluster) as client,
     ):
+        assert_same_sweep(client.get_executor())
         assert_same_proof_and_none_after_a_death(client.get_executor(), distributed.KilledWorker, tmp_path)
 
 

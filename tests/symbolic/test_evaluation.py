@@ -7,7 +7,8 @@ import sympy as sp
 import torch
 
 from neural_lyapunov.errors import LyapunovError
-from neural_lyapunov.symbolic.evaluation import CHUNK, Compiled, as_points, as_vector
+from neural_lyapunov.symbolic.arrays import as_points, as_vector
+from neural_lyapunov.symbolic.evaluation import CHUNK, Compiled
 from neural_lyapunov.symbolic.graph import Program, apply, linear, variable
 from tests.support.expressions import compiled, program_of, random_points
 

@@ -9,7 +9,7 @@ from torch import nn
 import neural_lyapunov as nl
 from neural_lyapunov.errors import UnsupportedError
 from neural_lyapunov.training import live
-from neural_lyapunov.training.loop import prepare_network
+from neural_lyapunov.training.trainer import prepare_network
 from tests.networks.test_flow import ODD
 from tests.support.networks import mlp
 from tests.support.systems import van_der_pol

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.ndimage import median_filter
 
-from ...conditions.default import decay_rate
 from ...errors import LyapunovError, require_count, require_number
 from ...proof.certificate import Certificate
-from ...symbolic.evaluation import as_points
+from ...symbolic.arrays import as_points
+from ...systems.equilibrium import decay_rate
 from ...systems.simulation import simulate
 from ...systems.system import System
 from .flow import TIME_CONSTANTS

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from matplotlib.artist import Artist
 
-from ...conditions.default import decay_rate
 from ...proof.certificate import Certificate
+from ...systems.equilibrium import decay_rate
 from ...systems.simulation import simulate
 from .outline import Grid, trace
 from .style import FAINT, INK, fill

@@ -8,15 +8,15 @@ from matplotlib import colormaps
 from matplotlib.artist import Artist
 from matplotlib.ticker import MaxNLocator
 
-from ...candidate import StateFunction, lower_conditions, state_symbols
-from ...conditions.condition import excess, split_claim
+from ...candidate import StateFunction, lower_claim
+from ...conditions.declaration import state_symbols
 from ...errors import LyapunovError
 from ...problem import Problem, matched
 from ...proof.certificate import Certificate
 from ...proof.certify import closed, program_of
 from ...symbolic.derivative import differentiate
 from ...symbolic.evaluation import Compiled
-from ...symbolic.graph import Program, Term, as_term, concat, variable
+from ...symbolic.graph import Program, Term, concat, variable
 from ...systems.system import System
 from .outline import Grid, Test, trace
 from .shapes import NODES, region_outline, require_region
@@ -157,24 +157,12 @@ def _declared(V: StateFunction, problem: Problem) -> tuple[Test, Test]:
             "The problem's spec states no inequality to draw. Pass its domain, for V > V(x0) and V̇ < 0."
         )
 
-    def value(x: Term) -> Term:
-        return V.program(x)[0]
+    def at(x: Term) -> tuple[Term, Term]:
+        (value,), (rate,) = differentiate(V.program, [x], [system.field(x)])
+        return value, rate
 
-    def rate(x: Term) -> Term:
-        return differentiate(V.program, [x], [system.field(x)])[1][0]
-
-    x, programs = variable(0, system.dim), []
-    for claim in claims:
-        premises, inequality = split_claim(claim)
-        terms = lower_conditions(
-            [excess(part) for part in (inequality, *premises)],
-            x,
-            as_term(system.fixed_point),
-            (value(x), rate(x)),
-            value,
-            rate,
-        )
-        programs.append(Compiled(Program([concat(terms)])))
+    x, x0 = variable(0, system.dim), system.fixed_point
+    programs = [Compiled(Program([concat(lower_claim(claim, x, x0, at))])) for claim in claims]
 
     def fails(states: np.ndarray) -> np.ndarray:
         excesses = (program.at(states) for program in programs)

@@ -8,8 +8,9 @@ from matplotlib.artist import Artist
 from matplotlib.patches import Circle, Rectangle
 
 from ...errors import LyapunovError, require_number
-from ...symbolic.evaluation import as_vector
-from ...systems.domains import Ball, Domain, positions
+from ...symbolic.arrays import as_vector
+from ...systems.domains import Ball, Domain
+from ...systems.names import positions
 from ...systems.system import System
 from .outline import Grid
 from .style import AS_TEXT, FAINT, INK, set_title

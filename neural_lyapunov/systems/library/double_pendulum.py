@@ -6,9 +6,9 @@ import sympy as sp
 
 from ...errors import LyapunovError, suggestion
 from ..system import System
-from .family import Family, parameter_values, require_positive
+from .common import ModelKind, parameter_values, require_positive
 
-DOUBLE_PENDULUM = Family("DoublePendulum", ("θ1", "θ2", "θ1_t", "θ2_t"))
+DOUBLE_PENDULUM = ModelKind("DoublePendulum", ("θ1", "θ2", "θ1_t", "θ2_t"))
 
 # The input at the shoulder and at the elbow.
 _MOTORS = {"fully_actuated": ("τ1", "τ2"), "acrobot": (None, "τ"), "pendubot": ("τ", None), "undriven": (None, None)}

@@ -5,7 +5,7 @@ from typing import Any
 import sympy as sp
 
 from ..system import System
-from .family import parameter_values, require_positive
+from .common import parameter_values, require_positive
 
 
 def DuctedFan(*, name: str = "Caltech ducted fan in hover", defaults: Any = None) -> System:

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from ...errors import LyapunovError
-from ...symbolic.evaluation import as_vector
+from ...symbolic.arrays import as_vector
 from ...symbolic.graph import Program, apply, linear, variable
-from ..system import MAX_STATES, System
-from .family import parameter_values
+from ..model import MAX_STATES
+from ..system import System
+from .common import parameter_values
 
 # The five-microgrid case of Huang, Gao and Xie, as given in the public repository MIT-REALM/neuriss.
 FIVE_GRID_IMPEDANCES = MappingProxyType(

@@ -5,9 +5,9 @@ from typing import Any
 import sympy as sp
 
 from ..system import System
-from .family import Family, parameter_values, require_positive
+from .common import ModelKind, parameter_values, require_positive
 
-PENDULUM = Family("Pendulum", ("θ", "θ_t"))
+PENDULUM = ModelKind("Pendulum", ("θ", "θ_t"))
 
 
 def Pendulum(*, driven: bool = True, name: str = "Pendulum", defaults: Any = None) -> System:

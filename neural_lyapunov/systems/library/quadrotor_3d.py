@@ -7,9 +7,9 @@ import sympy as sp
 
 from ...errors import LyapunovError
 from ..system import System
-from .family import Family, parameter_values, relu, require_positive
+from .common import ModelKind, parameter_values, relu, require_positive
 
-QUADROTOR_3D = Family("Quadrotor3D", ("x", "y", "z", "φ", "θ", "ψ", "vx", "vy", "vz", "ωφ", "ωθ", "ωψ"))
+QUADROTOR_3D = ModelKind("Quadrotor3D", ("x", "y", "z", "φ", "θ", "ψ", "vx", "vy", "vz", "ωφ", "ωθ", "ωψ"))
 
 _BODY = {"m": 1.0, "g": 9.81, "Ixx": 1 / 6, "Ixy": 0.0, "Ixz": 0.0, "Iyy": 1 / 6, "Iyz": 0.0, "Izz": 1 / 3}
 _ROTORS = {"k_F": 1.0, "k_M": 1.0, "L": 1.0}

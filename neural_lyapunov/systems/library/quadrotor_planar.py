@@ -5,9 +5,9 @@ from typing import Any
 import sympy as sp
 
 from ..system import System
-from .family import Family, parameter_values, relu, require_positive
+from .common import ModelKind, parameter_values, relu, require_positive
 
-QUADROTOR_PLANAR = Family("QuadrotorPlanar", ("x", "y", "θ", "x_t", "y_t", "θ_t"))
+QUADROTOR_PLANAR = ModelKind("QuadrotorPlanar", ("x", "y", "θ", "x_t", "y_t", "θ_t"))
 
 
 def QuadrotorPlanar(*, name: str = "Planar quadrotor", defaults: Any = None) -> System:

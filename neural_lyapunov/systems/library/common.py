@@ -9,7 +9,7 @@ import sympy as sp
 
 from ...errors import LyapunovError
 from ..control import close_loop
-from ..domains import positions
+from ..names import positions
 from ..system import System
 
 
@@ -40,7 +40,7 @@ def relu(value: sp.Expr) -> sp.Expr:
 
 
 @dataclass(frozen=True)
-class Family:
+class ModelKind:
     """The systems that one constructor builds and their closed loops, known by the names of their states."""
 
     constructor: str

@@ -7,11 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
-from .errors import LyapunovError
-from .files.tables import brief
-from .files.text import Path, place, read_text
-from .symbolic.parsing import plain_name
-from .systems.system import System
+from ..errors import LyapunovError, require_type
+from ..symbolic.parsing import plain_name
+from ..systems.system import System
+from .tables import brief
+from .text import Path, place, read_text
 
 MAX_CHARACTERS = 20_000_000
 MAX_TITLE_ROWS = 50
@@ -42,8 +42,7 @@ def read_samples(path: Path, system: System) -> tuple[np.ndarray, np.ndarray]:
     A heading row names the columns, in any order: `x1` for a state and `x1_dot`, `dx1`, `dx1/dt` or `x1'` for its
     derivative. Other columns are passed over.
     """
-    if not isinstance(system, System):
-        raise LyapunovError(f"system must be a System, not a {type(system).__name__}.")
+    require_type("system", system, System)
     lines = read_text(path, MAX_CHARACTERS).split("\n")
     with place(path):
         delimiter, (line, heading), columns = _heading(lines, system.state_names)

@@ -1,0 +1,28 @@
+"""Finding states and parameters by name, however users spell them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import LyapunovError, suggestion
+
+
+def state_name(key: Any) -> str:
+    """The name of a state given as text, a symbol, a function of time θ(t), or its derivative (named θ_t)."""
+    if getattr(key, "is_Derivative", False):
+        return state_name(key.expr) + "_" + "t" * int(key.derivative_count)
+    return str(getattr(key, "name", key)).replace("ˍ", "_")  # Julia writes θˍt
+
+
+def positions(keys: Sequence[Any], names: Sequence[str], what: str) -> list[int]:
+    """Where each key stands among the names."""
+    given = [state_name(key) for key in keys]
+    index = {name: i for i, name in enumerate(names)}
+    for name, count in Counter(given).items():
+        if name not in index:
+            raise LyapunovError(f"{what}: there is no {name!r}. {suggestion(name, names)}")
+        if count > 1:
+            raise LyapunovError(f"{what}: {name!r} is given twice.")
+    return [index[name] for name in given]

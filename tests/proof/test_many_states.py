@@ -1,0 +1,84 @@
+"""The matrix inequality that grows a core where a search cannot."""
+
+import json
+
+import numpy as np
+import pytest
+import sympy as sp
+
+import neural_lyapunov as nl
+from neural_lyapunov.proof import core
+from neural_lyapunov.proof.budget import Budget
+from neural_lyapunov.proof.dynamics import Dynamics
+from neural_lyapunov.proof.shapes import plain_shapes
+from tests.proof.planted import judge
+
+p = sp.Symbol("p")
+
+
+def cubic(n):
+    x = sp.symbols(f"x0:{n}")
+    return sum(s**2 for s in x), nl.System({s: -s + s**3 for s in x}), nl.Box([-2] * n, [2] * n)
+
+
+@pytest.mark.parametrize("n", [7, 16])
+def test_the_radius_is_near_the_exact_one_however_many_states_there_are(n):
+    region, axis = nl.certify(*cubic(n), effort=0.01), np.eye(n)[0]
+    assert region.contains(0.88 * axis) and not region.contains(axis)  # which is another equilibrium
+    assert region.check()
+
+
+def test_a_radius_past_the_exact_one_fails_its_check(tmp_path):
+    nl.certify(*cubic(7), effort=0.01).save(path := tmp_path / "region.json")
+    data = json.loads(path.read_text())
+    data["level"], data["cores"][0]["radius"] = None, 1.01 * np.linalg.norm(np.array(data["cores"][0]["matrix"])[:, 0])
+    path.write_text(json.dumps(data))
+    assert not nl.Certificate.load(path).check(effort=0.01)
+
+
+def tangled(seed):
+    """A system with unlike scales, kinks, a pole, and an equilibrium that moves with a range."""
+    random, n = np.random.default_rng(seed), 2 + seed % 4
+    x, scale = sp.symbols(f"x0:{n}"), 10.0 ** random.uniform(-2, 2, n)
+    z = np.array(x) / scale
+    forms = [lambda a, b: a * b, lambda a, b: a**3, lambda a, b: sp.sin(a) * b, lambda a, b: sp.Max(a - 0.2, 0)]
+    forms += [lambda a, b: a * b / (1.5 + a), lambda a, b: abs(a) * b]
+    rates = (np.triu(random.normal(size=(n, n)), 1) - np.diag(random.uniform(0.5, 2, n))) @ z
+    for i in random.integers(n, size=2 * n):
+        rates[i] += random.normal() * random.choice(forms)(*random.choice(z, 2))
+    rates[0] += p
+    system = nl.System(dict(zip(x, rates * scale, strict=True)), {p: (-1e-3, 1e-3) if seed % 2 else 0})
+    return system, nl.Box(-2 * scale, 2 * scale)
+
+
+def worst_rate(seed):
+    """The greatest rate of ‖L·d‖², over the sampled part of the shell that is claimed; None if there is none."""
+    system, domain = tangled(seed)
+    dynamics, shape, random = Dynamics.of(system), plain_shapes(system, domain)[0], np.random.default_rng(0)
+    limit = shape.largest_radius(domain)
+    if (inner := core.contracting_radius(dynamics, shape, [limit * 0.7**k for k in range(25)])) is None:
+        return None
+    if (radius := core.falling_radius(dynamics, shape.with_radius(inner), limit, Budget(1))) == inner:
+        return None
+    rays = random.normal(size=(20_000, system.dim))
+    own = rays / np.linalg.norm(rays, axis=1, keepdims=True) * random.choice(np.linspace(inner, radius, 4), (20_000, 1))
+    values = random.choice(np.ravel(system.parameters[p]), (20_000, 1))
+    return (system(shape.center + own @ shape.inverse.T, parameters=values) @ shape.matrix.T * own).sum(1).max()
+
+
+def test_the_norm_falls_wherever_it_is_claimed_to(monkeypatch):
+    monkeypatch.setattr(core, "SEARCHED_AXES", 0)
+    rates = [rate for seed in range(24) if (rate := worst_rate(seed)) is not None]
+    assert len(rates) >= 18 and max(rates) < 0
+
+
+def test_without_the_doubt_in_the_slopes_that_test_fails(monkeypatch):
+    monkeypatch.setattr(core, "SEARCHED_AXES", 0)
+    monkeypatch.setattr(core, "_charges", lambda doubt, epsilon: (0 * doubt[0], 0 * doubt[0]))
+    assert any(not (worst_rate(seed) or -1) < 0 for seed in range(24))
+
+
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(400), marks=pytest.mark.slow)], ids=["slice", "whole"])
+def test_it_finds_no_false_point_among_the_planted_systems(seeds, monkeypatch):
+    monkeypatch.setattr(core, "SEARCHED_AXES", 0)
+    assert all(outcome.checked for outcome in map(judge, seeds) if outcome)
