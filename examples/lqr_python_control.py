@@ -32,7 +32,7 @@ def prove(effort=1.0, seed=0):
     domain = nl.Box([-2, -6], [2, 6])
     return {
         "neural": nl.find_roa(system, domain, effort=effort, seed=seed),
-        "LQR cost": nl.certify(lambda x: x @ P @ x, system, domain),
+        "LQR cost": nl.certify(P, system, domain),
     }
 
 

@@ -85,6 +85,7 @@ from .networks.containers import StrictlyPositiveSoSPooling as StrictlyPositiveS
 from .networks.embedding import PeriodicEmbedding as PeriodicEmbedding
 from .networks.mlp import MLP as MLP
 from .networks.mlp import SkipNet as SkipNet
+from .policy import learn_controller as learn_controller
 from .problem import Problem as Problem
 from .problem_file import read_problem as read_problem
 from .proof.certificate import Certificate as Certificate

@@ -20,7 +20,7 @@ from .networks.freezing import freeze
 from .symbolic.arrays import as_points
 from .symbolic.derivative import differentiate
 from .symbolic.evaluation import Compiled
-from .symbolic.graph import Program, Term, apply, as_term, concat, variable
+from .symbolic.graph import Program, Term, apply, as_term, concat, linear, variable
 from .symbolic.lowering import lower
 from .symbolic.tracing import symbols, trace_scalar
 from .systems.system import System
@@ -155,6 +155,11 @@ def lower_claim(claim: Any, x: Term, x0: np.ndarray, at: Callable[[Term], tuple[
     premises, inequality = split_claim(claim)
     parts = map(excess, (inequality, *premises))
     return lower_conditions(parts, x, as_term(x0), at(x), lambda point: at(point)[0], lambda point: at(point)[1])
+
+
+def quadratic_form(P: np.ndarray, system: System) -> Program:
+    offset = variable(0, system.dim) - system.fixed_point
+    return Program([(offset * linear(P, offset)).sum()])
 
 
 class StateFunction:

@@ -1,9 +1,10 @@
 """What the library raises when a request cannot be attempted, and the checks of plain arguments."""
 
 import difflib
+import inspect
 import math
 import numbers
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -39,6 +40,15 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     if close := difflib.get_close_matches(word.lower(), by_lower, n=1):
         return f"Did you mean {by_lower[close[0]]!r}?"
     return f"The choices are {', '.join(by_lower.values())}." if by_lower else "There are none to choose from."
+
+
+def accepts(function: Callable[..., Any], count: int) -> bool:
+    """Whether it can be called with so many arguments. Some built-in functions do not say, and count as willing."""
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError) as error:
+        return isinstance(error, ValueError)
+    return True
 
 
 def require_type(name: str, value: Any, kind: type[T]) -> T:

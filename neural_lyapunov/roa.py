@@ -31,7 +31,7 @@ from .training.objective import Objective
 from .training.optimizers import Stage
 from .training.recipe import SPEC_WEIGHT, Recipe
 from .training.strategies import StochasticTraining
-from .training.trainer import prepare_network, train
+from .training.trainer import TrainingResult, prepare_network, train
 
 WHOLE_DOMAIN = 0.999  # a region with this part of the domain's volume is not worth improving
 SPARE_ROUNDS = 2  # for a network that still fails inside its region, or whose proof would be too long
@@ -63,7 +63,9 @@ def find_roa(
         executor: a `concurrent.futures` executor for the proofs' boxes.
     """
     if isinstance(spec, NeuralLyapunovSpecification) and spec.structure.control_dim:
-        raise LyapunovError("find_roa does not learn controllers. Use train, then find_roa(V.closed_loop(), domain).")
+        raise LyapunovError(
+            "find_roa learns no controller. Use learn_controller or train, then find_roa(V.closed_loop(), domain)."
+        )
     problem = Problem(system, domain, spec)
     linearisation(problem.system, problem.domain)
     Dynamics.of(problem.system)  # refuses what cannot be proved
@@ -84,6 +86,14 @@ def find_roa(
     if search.best is None:
         raise search.failure
     return search.best
+
+
+def train_round(
+    problem: Problem, network: Any, objectives: list[Objective], optimizer: Stage, seed: int, **options: Any
+) -> TrainingResult:
+    """`train` on the objectives, with a little of the spec's own loss."""
+    options |= {"strategy": StochasticTraining(64), "spec_weight": SPEC_WEIGHT}
+    return train(problem, network=network, objectives=objectives, optimizer=optimizer, seed=seed, **options)
 
 
 def first_network(problem: Problem, basin: Basin | None, quadratic: Callable[[], np.ndarray], seed: int) -> Any:
@@ -150,19 +160,9 @@ class _Search:
 
     def fit(self, problem: Problem, network: Any, objectives: list[Objective], optimizer: Stage) -> LyapunovFunction:
         self.seed += 7919
-        result = train(
-            problem,
-            network=network,
-            strategy=StochasticTraining(64),
-            objectives=objectives,
-            spec_weight=SPEC_WEIGHT,
-            optimizer=optimizer,
-            seed=self.seed,
-            device=self.budget.device,
-            # Part of the time that is left goes to the proof.
-            time_limit=0.6 * self.budget.seconds_left if self.budget.deadline < math.inf else None,
-            progress=self.progress,
-        )
+        limit = 0.6 * self.budget.seconds_left if self.budget.deadline < math.inf else None  # the rest is the proof's
+        options = {"device": self.budget.device, "time_limit": limit, "progress": self.progress}
+        result = train_round(problem, network, objectives, optimizer, self.seed, **options)
         if result.stopped == "interrupted":
             raise KeyboardInterrupt
         return result.V

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 import sympy as sp
 
-from ..errors import LyapunovError
+from ..errors import LyapunovError, accepts
 from ..symbolic.tracing import symbols, vector
 from .notation import as_latex, as_text, in_vectors
 
@@ -104,15 +104,9 @@ def require_callable(name: str, value: Any, arguments: str) -> None:
     """Refuse what cannot be called with the arguments, which are listed with commas."""
     if not callable(value) or isinstance(value, sp.Symbol):
         raise LyapunovError(f"{name} must be a function of ({arguments}), not {value!r}.")
-    try:
-        signature = inspect.signature(value)
-    except (TypeError, ValueError):  # some built-in functions state none
-        return
-    try:
-        signature.bind(*arguments.split(","))
-    except TypeError:
-        taken = ", ".join(signature.parameters)
-        raise LyapunovError(f"{name} must be a function of ({arguments}), not of ({taken}).") from None
+    if not accepts(value, len(arguments.split(","))):
+        taken = ", ".join(inspect.signature(value).parameters)
+        raise LyapunovError(f"{name} must be a function of ({arguments}), not of ({taken}).")
 
 
 def kind_of(value: Any) -> str:

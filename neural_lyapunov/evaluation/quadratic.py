@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from ..candidate import StateFunction
+from ..candidate import StateFunction, quadratic_form
 from ..errors import LyapunovError, require_count
 from ..julia.dynamics import as_system, known_sizes
 from ..symbolic.arrays import as_vector
-from ..symbolic.graph import Program, linear, variable
 from ..symbolic.tracing import trace
 from ..systems.control import TYPING_ERROR, as_weight, lqr
 from ..systems.domains import Box
@@ -23,8 +22,7 @@ class QuadraticFunction(StateFunction):
 
     def __init__(self, P: np.ndarray, system: System, K: np.ndarray | None = None) -> None:
         self.P, self.K = P, K
-        offset = variable(0, system.dim) - system.fixed_point
-        super().__init__(Program([(offset * linear(P, offset)).sum()]), system)
+        super().__init__(quadratic_form(P, system), system)
 
     def __repr__(self) -> str:
         return f"QuadraticFunction of {', '.join(self.system.state_names)} with P =\n{self.P}"

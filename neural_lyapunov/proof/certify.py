@@ -7,11 +7,11 @@ import numpy as np
 import sympy as sp
 from torch import nn
 
-from ..candidate import LyapunovFunction, StateFunction
+from ..candidate import LyapunovFunction, StateFunction, quadratic_form
 from ..errors import LyapunovError
 from ..networks.freezing import network_program
 from ..problem import matched
-from ..symbolic.arrays import as_points
+from ..symbolic.arrays import as_points, as_vector
 from ..symbolic.graph import Program, variable
 from ..symbolic.lowering import lower
 from ..symbolic.tracing import as_expressions, trace, vector
@@ -41,6 +41,8 @@ def program_of(V: Any, system: System) -> Program:
         if (width := program.nodes[program.outputs[0]].width) != 1:
             raise LyapunovError(f"V must have one output, not {width}. Use LyapunovFunction to give it a structure.")
         return program
+    if isinstance(V, np.ndarray) and V.dtype != object and V.shape == (system.dim,) * 2:
+        return quadratic_form(as_vector(np.ravel(V), "V").reshape(V.shape), system)
     if isinstance(V, sp.Basic | sp.MatrixBase | np.ndarray):
         expressions = as_expressions(V)
     elif callable(V):
@@ -82,8 +84,8 @@ def certify(
     """Prove the largest region of attraction that V supports. Nothing is trained.
 
     Args:
-        V: a trained function, a sympy expression in the states, or a torch module with one output. If the system has
-            inputs, V's learned controller closes the loop.
+        V: a trained function, a sympy expression in the states, a torch module with one output, or an array P for
+            (x − x₀)ᵀ·P·(x − x₀). If the system has inputs, V's learned controller closes the loop.
         core: a matrix P, so that xᵀPx is tried for the ellipsoid about the equilibrium, beside the usual choices.
         effort: scales the work allowed. The search stops sooner once the level is within about 0.1% of the best.
         time_limit: a cap in seconds. Like Ctrl-C, it yields the region that is proved by then.

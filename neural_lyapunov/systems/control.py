@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 import sympy as sp
 
-from ..errors import EquilibriumError, LyapunovError, require_type, show, suggestion
+from ..errors import EquilibriumError, LyapunovError, accepts, require_type, show, suggestion
 from ..symbolic.arrays import as_vector
 from ..symbolic.graph import Program, Term, concat, linear, variable
 from ..symbolic.lowering import lower
@@ -39,8 +39,8 @@ def close_loop(system: System, controller: Any, *, fixed_point: Any = None, name
 
     Args:
         system: a system with inputs.
-        controller: a function `controller(x, p, t)`, which is called once, on arrays of the symbols of the states and
-            the parameters. Or its result: an expression for each input, in order or as a dict by input. One input
+        controller: a function `controller(x, p, t)` or `controller(x)`, which is called once, on arrays of symbols.
+            Or its result: an expression for each input, in order or as a dict by input. One input
             may be given as a scalar. It must not depend on time.
         fixed_point: the equilibrium of the closed loop, if it is not the system's fixed point.
         name: the closed loop's name, if it is not the system's.
@@ -125,7 +125,8 @@ def _laws(system: System, controller: Any) -> list[sp.Expr]:
     """An expression for each input, in order."""
     names = [symbol.name for symbol in system.inputs]
     if callable(controller) and not isinstance(controller, sp.Expr):
-        laws = trace("controller", controller, vector(system.states), vector(system.parameters), sp.Symbol("t"))
+        arguments = vector(system.states), vector(system.parameters), sp.Symbol("t")
+        laws = trace("controller", controller, *(arguments if accepts(controller, 3) else arguments[:1]))
     else:
         if isinstance(controller, Mapping):
             by_position = dict(zip(positions(list(controller), names, "controller"), controller.values(), strict=True))
@@ -135,7 +136,10 @@ def _laws(system: System, controller: Any) -> list[sp.Expr]:
         except LyapunovError as error:
             raise LyapunovError(f"controller must be a function of (x, p, t), or expressions. {error}") from None
     if len(laws) != len(names):
-        raise LyapunovError(f"controller must give one value for each of {', '.join(names)}, but gives {len(laws)}.")
+        raise LyapunovError(
+            f"controller must give one value for each of {', '.join(names)}, but gives {len(laws)}. "
+            "A gain K is given as lambda x: -K @ x."
+        )
     return laws
 
 

@@ -98,7 +98,8 @@ class Box(Domain):
         high = as_vector(upper, "upper", len(low))
         for i in np.flatnonzero(~(low < high)):
             axis = names[i] if names else f"axis {i}"
-            raise LyapunovError(f"lower must be below upper, but for {axis} they are {low[i]:g} and {high[i]:g}.")
+            hint = "" if names else " They are two corners, not one pair for each state."
+            raise LyapunovError(f"lower must be below upper, but for {axis} they are {low[i]:g} and {high[i]:g}.{hint}")
         _require_float_size(low, high)
         self.__dict__.update(lower=low, upper=high, center=as_vector(low / 2 + high / 2, "center"), names=names)
 

@@ -225,7 +225,8 @@ class System:
         if self.inputs:
             raise LyapunovError(
                 f"The system has the inputs {', '.join(map(str, self.inputs))} but no controller. Close the loop with "
-                "close_loop, or learn a controller with add_policy_search."
+                "close_loop, or learn one with learn_controller or add_policy_search. For the reference inputs of a "
+                "loop from python-control, System(loop, inputs=[]) holds them at zero."
             )
 
     @cached_property

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..candidate import Formulas, lower_conditions
+from ..candidate import Formulas, LyapunovFunction, lower_conditions
 from ..conditions.declaration import state_symbols
 from ..errors import LyapunovError
 from ..networks.flow import Pass
@@ -42,7 +42,7 @@ class Loss:
     def __init__(self, problem: Problem, network: nn.Module) -> None:
         system, spec, n = problem.system, problem.spec, problem.system.dim
         self.problem, self.network, self._run = problem, network, self._pass()
-        self.centers, self.decay = system.fixed_point[None], np.array([1.0 if system.inputs else decay_rate(system)])
+        self.centers = system.fixed_point[None]
         first = next(network.parameters(), torch.zeros(()))
         self.members = first.new_zeros(1, dtype=torch.long)  # where those systems stand among all that are trained on
         formulas = Formulas(spec.structure, network, n, self._run, first.dtype if first.ndim else None)
@@ -52,7 +52,8 @@ class Loss:
         def value(point: Term) -> Term:
             return formulas.value(point, x0)[0]
 
-        here = formulas.value_and_rate(x, formulas.field(system, x, x0) if self.controlled else y, x0)
+        self._f = formulas.field(system, x, x0)
+        here = formulas.value_and_rate(x, self._f if self.controlled else y, x0)
         conditions = (spec.minimization_condition, spec.decrease_condition)
         equations = [e for condition in conditions for e in condition.residuals(*state_symbols(n)) if not e.is_zero]
         residuals = lower_conditions(equations, x, x0, here, value, partial(self._rate_elsewhere, formulas, x0))
@@ -63,6 +64,12 @@ class Loss:
         violation = sum((r**2 if spec.reduction == "mean_square" else _magnitude(r) for r in residuals), as_term(0))
         anchor = sum(((term**2).sum() for term in at_fixed_point), as_term(0))
         self._terms, self._V = [*here, violation, anchor], value(x)
+
+    @cached_property
+    def decay(self) -> np.ndarray:
+        system, structure = self.problem.system, self.problem.spec.structure
+        loop = LyapunovFunction(structure, self.network, system).closed_loop() if self.controlled else system
+        return np.array([decay_rate(loop)])
 
     def _live(self, outputs: list[Term], *others: Input) -> LiveProgram:
         point = Input((self.problem.system.dim,))
@@ -112,7 +119,11 @@ class Loss:
     def drift(self) -> np.ndarray:
         """Some of the offsets by which the equilibrium moves over the system's ranges of parameters, (count, n)."""
         system = self.problem.system
-        moved = [follow(system, values) for values in self._parameters[:16]] if system.ranges else []
+        moved = (
+            [follow(system, values) for values in self._parameters[:16]]
+            if system.ranges and not self.controlled
+            else []
+        )
         return np.array([system.fixed_point, *moved]) - system.fixed_point
 
     def rates(self, x: Tensor) -> Tensor:
@@ -122,7 +133,8 @@ class Loss:
         """
         system = self.problem.system
         if self.controlled:
-            return x  # not read: f then depends on the network, and is part of the loss
+            rows = self._closed_loop(self._inputs(x, x), self.flat)
+            return torch.stack([_per_point(row, x) for row in rows], dim=-1).nan_to_num(0, 0, 0)
         if system.ranges:
             values = np.resize(self._parameters, (x.shape[-2], len(system.parameters)))
             return system(x, parameters=values).nan_to_num(0, 0, 0)
@@ -131,11 +143,19 @@ class Loss:
 
     @cached_property
     def _field(self) -> Compiled:
-        return Compiled(Program([self.problem.system.field(variable(0, self.problem.system.dim))]))
+        return Compiled(Program([self._f]))
+
+    @cached_property
+    def _closed_loop(self) -> LiveProgram:
+        return self._live(self._f.split())
+
+    def samples(self, x: Tensor) -> Tensor:
+        """The `y` that goes with the points. A controller's f is part of the loss, so there `y` is not read."""
+        return x if self.controlled else self.rates(x)
 
     def evaluate(self, x: Tensor, y: Tensor | None = None) -> tuple[Values, Tensor]:
         """The values at each point, and the loss at the fixed point. `y` is f(x), if it is already known."""
-        *rows, anchor = self._whole(self._inputs(x, self.rates(x) if y is None else y), self.flat)
+        *rows, anchor = self._whole(self._inputs(x, self.samples(x) if y is None else y), self.flat)
         return Values(*(_per_point(row, x) for row in rows)), anchor.mean()
 
     def with_gradient(self, flat: Tensor, x: Tensor, y: Tensor, shares: Tensor | float) -> tuple[Tensor, Tensor]:

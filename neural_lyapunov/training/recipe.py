@@ -64,6 +64,11 @@ class Recipe:
         steps = max(50, round((4500 if dim == 3 else 3000) * effort))
         return replace(Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2)
 
+    @staticmethod
+    def controller(effort: float) -> Recipe:
+        """For a controller and its V together. With a narrower margin the region swallows other equilibria."""
+        return Recipe(max(50, round(2000 * effort)), 0.02, 768, margin=0.1, softness=0.03, weight=(2, 50), period=24)
+
     def next(self, load: float, failed: bool = False) -> Recipe:
         """The round after this one, whose proof would take `load` times the work allowed, or has `failed` below ρ."""
         change = min((load / GOOD_LOAD) ** 0.6, 10.0) if load > GOOD_LOAD else max(load / GOOD_LOAD, 0.3)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..errors import LyapunovError, require_count, require_number
+from ..errors import require_count, require_number
 from ..networks.mlp import MLP
 from ..symbolic.arrays import as_points, like
 from ..symbolic.graph import Term, apply
@@ -60,8 +60,6 @@ class LargeRegion(Objective):
             require_number("weight", weight, above=0)
 
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
-        if loss.controlled:
-            raise LyapunovError("LargeRegion needs known dynamics, so it cannot train a controller.")
         return _Run(self, loss, generator).request
 
 
@@ -147,7 +145,11 @@ class _Run:
         x[:, ::8], shares[:, ::8] = torch.lerp(cloud.centers, x[:, ::8], inward), 1
         self.rising.climb(x)
         self.leaving.climb(cloud.points)
-        inner, outer = self.rising.points, self.leaving.points
+        self._arrange(x, shares)
+
+    @torch.no_grad()
+    def _arrange(self, x: Tensor, shares: Tensor) -> None:
+        inner, outer, size = self.rising.points, self.leaving.points, self.settings.points
         leaves = self._outflow(self.loss.rates(outer), self.domain.to_boundary(outer)[1]) > 0
         # Each point's three shares, as `_charge` takes them. A batch is its part of the cloud, and both pools.
         table = x.new_zeros(len(x), BATCHES, size + 2 * self.rising.count, 3)

@@ -56,7 +56,7 @@ def _samples(loss: Loss, sampler: Sampler, ahead: bool) -> Iterator[tuple[Tensor
         first, shares = sampler()
         steps = min(64, AHEAD // len(first)) if ahead and not loss.changes_systems else 1
         x = torch.stack([first, *(sampler()[0] for _ in range(steps - 1))]).expand(max(steps, systems), -1, -1)
-        yield from zip(x.split(systems), loss.rates(x).split(systems), repeat(shares))
+        yield from zip(x.split(systems), loss.samples(x).split(systems), repeat(shares))
 
 
 class _Screen:

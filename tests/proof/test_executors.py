@@ -26,12 +26,6 @@ class Watched(Executor):
         return self.executor.submit(os._exit, 1) if self.count == self.fatal else self.executor.submit(function, *args)
 
 
-@pytest.fixture(autouse=True)
-def small_batches(monkeypatch):
-    """A round goes to the executor only if it has several batches."""
-    monkeypatch.setattr(Obligation, "batch", lambda self, device: 3)
-
-
 def assert_same_sweep(executor):
     x, p = sp.symbols("x p")
     arguments = nl.System({x: -x + p * x**3}, {p: 1}), nl.Box([-2], [2]), [{"p": 1}, {"p": 4}]
@@ -40,7 +34,8 @@ def assert_same_sweep(executor):
     assert [region.volume() for region in shared] == pytest.approx([2, 1], rel=0.005)
 
 
-def assert_same_proof_and_none_after_a_death(executor, death, tmp_path):
+def assert_same_proof_and_none_after_a_death(executor, death, tmp_path, monkeypatch):
+    monkeypatch.setattr(Obligation, "batch", lambda self, device: 3)  # a round of one batch stays in this process
     watched, alone = Watched(executor), nl.certify(*ARGUMENTS)
     alone.save(tmp_path / "alone.json")
     nl.certify(*ARGUMENTS, executor=watched).save(tmp_path / "shared.json")
@@ -53,13 +48,13 @@ def assert_same_proof_and_none_after_a_death(executor, death, tmp_path):
     assert "not yet checked" in repr(certificate)
 
 
-def test_a_process_pool(tmp_path):
+def test_a_process_pool(tmp_path, monkeypatch):
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:
         assert_same_sweep(pool)
-        assert_same_proof_and_none_after_a_death(pool, BrokenExecutor, tmp_path)
+        assert_same_proof_and_none_after_a_death(pool, BrokenExecutor, tmp_path, monkeypatch)
 
 
-def test_a_dask_cluster(tmp_path):
+def test_a_dask_cluster(tmp_path, monkeypatch):
     distributed = pytest.importorskip("distributed")
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
     addresses = {"scheduler_kwargs": {"dashboard_address": "127.0.0.1:0", "allowed_failures": 0}}
@@ -68,7 +63,7 @@ def test_a_dask_cluster(tmp_path):
         distributed.Client(cluster) as client,
     ):
         assert_same_sweep(client.get_executor())
-        assert_same_proof_and_none_after_a_death(client.get_executor(), distributed.KilledWorker, tmp_path)
+        assert_same_proof_and_none_after_a_death(client.get_executor(), distributed.KilledWorker, tmp_path, monkeypatch)
 
 
 def test_what_is_no_executor_is_refused():
