@@ -61,8 +61,8 @@ class Recipe:
     @staticmethod
     def family(dim: int, effort: float) -> Recipe:
         """For many systems at once. The points are counted for each."""
-        steps = max(50, round((4500 if dim == 3 else 3000) * effort))
-        return replace(Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2)
+        steps = max(50, round((3000 if dim <= 2 else 4500 if dim == 3 else 6000) * effort))
+        return replace(Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2 if dim == 3 else 3)
 
     @staticmethod
     def controller(effort: float) -> Recipe:
