@@ -39,9 +39,14 @@ def _shield_operation(taken: bool) -> Operation:
     return Operation(2, lambda _, a: a, lambda test, a: _shield(test, a, taken=taken), lambda _, a: a)
 
 
+def _choose(test: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    chosen, undefined = np.where(test >= 0, a, b), np.isnan(test)
+    return np.where(undefined, np.nan, chosen) if np.count_nonzero(undefined) else chosen
+
+
 _CHOICE = Operation(
     3,
-    lambda test, a, b: np.where(test >= 0, a, np.where(test < 0, b, np.nan)),
+    _choose,
     lambda test, a, b: torch.where(test >= 0, a, b).masked_fill(test.isnan(), torch.nan),
     lambda test, a, b: sp.Piecewise((a, test >= 0), (b, True)),
 )

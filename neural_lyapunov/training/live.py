@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -20,6 +20,7 @@ from ..symbolic.kernel import Kernel, variables
 from ..symbolic.tape import Input
 
 CACHED = 2**18  # hidden units times points in one pass on a CPU, so that the layers stay in its caches
+SHORTEST_CALL = 10_000  # nanoseconds, on average; with shorter calls two threads only pass the interpreter to and fro
 
 
 def trainable(network: nn.Module) -> list[nn.Parameter]:
@@ -62,15 +63,18 @@ class LiveProgram:
         if self._trained:
             weights = [Input(tuple(stack.width for stack in pack), False, dtype) for pack in packs if pack]
             self._kernel = Kernel([*inputs, *weights], outputs)
+            calls = 3 * len(self._kernel.program.nodes)  # with the backward pass
+            nanoseconds = calls + units + sum(map(Tensor.numel, parameters)) / 9  # for each point
+            self._chunk = max(self._chunk, round(SHORTEST_CALL * calls / nanoseconds))
 
     def __call__(self, inputs: Sequence[Any], flat: Tensor | None) -> list[Tensor]:
         if self._kernel is None or not inputs[0].numel() or is_transformed(inputs[0]):
             return self._by_torch(inputs, flat)
-        weights = self._weights(flat)
+        kernel, weights = self._kernel, self._weights(flat)
         if torch.is_grad_enabled() or len(pieces := self._pieces(inputs)) == 1:
-            rows = self._kernel(*inputs, *weights)
+            rows = kernel(*inputs, *weights)
         else:
-            found = zip(*(self._kernel(*piece, *weights) for piece in pieces), strict=True)
+            found = zip(*self._shared(lambda piece: kernel(*piece, *weights), pieces), strict=True)
             rows = [torch.cat(parts, 1) if parts[0].ndim == 2 else parts[0] for parts in found]
         return [(row if row.ndim == 2 else row[:, None]).to(inputs[0].dtype) for row in rows]
 
@@ -82,13 +86,16 @@ class LiveProgram:
         pieces = self._pieces(inputs)
         if len(pieces) == 1:
             return self._with_gradient(inputs, flat)
-        # numpy lets go of the interpreter in each large call, but a third thread would only wait for it.
-        shared = self._kernel is not None and flat.is_cpu and not flat.requires_grad and torch.get_num_threads() > 1
-        half = len(pieces) // 2 if shared else len(pieces)
-        later = [self._helper.submit(self._with_gradient, piece, flat) for piece in pieces[half:]]
-        parts = [self._with_gradient(piece, flat) for piece in pieces[:half]] + [future.result() for future in later]
+        each = partial(self._with_gradient, flat=flat)
+        parts = list(map(each, pieces)) if self._kernel is None or flat.requires_grad else self._shared(each, pieces)
         total, gradient = (torch.stack(side).sum(0) for side in zip(*parts, strict=True))
         return total, gradient
+
+    def _shared(self, function: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
+        """numpy lets go of the interpreter in each large call, so a second thread helps. A third would only wait."""
+        half = len(pieces) // 2 if pieces[0][0].is_cpu and torch.get_num_threads() > 1 else len(pieces)
+        later = [self._helper.submit(torch.no_grad()(function), piece) for piece in pieces[half:]]
+        return [*map(function, pieces[:half]), *(future.result() for future in later)]
 
     @cached_property
     def _helper(self) -> ThreadPoolExecutor:
@@ -103,7 +110,7 @@ class LiveProgram:
             return total if again else total.detach(), gradient.reshape(len(total), -1)
         wanted = (*[False] * len(inputs), True, *[False] * bool(self._fixed))
         values, gradient = self._kernel.pulled(wanted, (True,))(*inputs, *self._weights(flat), 1.0)
-        gradient = gradient.view(len(values), -1)
+        gradient = gradient.view(values.shape[0], -1)
         if self._order is not None:
             gradient = gradient.new_zeros(len(values), flat.shape[-1]).index_add(1, self._order, gradient)
         return values.sum(1), gradient
@@ -111,9 +118,9 @@ class LiveProgram:
     def _pieces(self, inputs: Sequence[Any]) -> list[Sequence[Any]]:
         """The inputs whole, or in an even number of equal runs of each system's points, each of which is one pass."""
         systems, count = inputs[0].shape[:2]
-        if count * systems <= self._chunk:
+        if not (pairs := int(count * systems / (1.5 * self._chunk))):
             return [inputs]
-        size = math.ceil(count / (2 * math.ceil(count * systems / self._chunk / 2.2)))
+        size = math.ceil(count / (2 * pairs))
         cuts = [slice(start, start + size) for start in range(0, count, size)]
         return [[value[:, cut] if getattr(value, "ndim", 0) == 3 else value for value in inputs] for cut in cuts]
 

@@ -53,16 +53,18 @@ class Recipe:
             r = replace(r, steps=600, warm_steps=200) if dim == 1 else r
             r = replace(r, steps=2000, points=1024, margin=0.01, smoothness=1e-8, rounds=3) if dim == 3 else r
         else:
-            r = Recipe(
-                2000, 0.01, 1024, margin=0.2, softness=0.02, weight=(20, 400), period=32, smoothness=3e-4, rounds=4
-            )
+            spare = max(6 - dim, 0)  # each state less than six leaves the proof room for a rougher V
+            r = Recipe(2000, 0.01, 1024, margin=0.2 / 2**spare, softness=0.02, weight=(20, 400), period=32, rounds=4)
+            r = replace(r, smoothness=3e-4 / 10**spare)
         return replace(r, steps=max(50, round(r.steps * effort)), warm_steps=round(r.warm_steps * effort**0.5))
 
     @staticmethod
     def family(dim: int, effort: float) -> Recipe:
         """For many systems at once. The points are counted for each."""
         steps = max(50, round((3000 if dim <= 2 else 4500 if dim == 3 else 6000) * effort))
-        return replace(Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2 if dim == 3 else 3)
+        return replace(
+            Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2 if dim == 3 else 3
+        )
 
     @staticmethod
     def controller(effort: float) -> Recipe:

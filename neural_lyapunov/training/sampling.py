@@ -9,9 +9,8 @@ from torch import Tensor
 
 from .loss import Loss, Values
 from .objective import Objective, Request
-from .strategies import Sampler, Strategy
+from .strategies import AHEAD, Sampler, Strategy
 
-AHEAD = 2**13  # points that are drawn at once
 WORTH_SCREENING = 2**20  # points times weights; below this a pass takes as long with fewer points
 
 Evaluate = Callable[[], Tensor | tuple[Tensor, Tensor]]  # gives the loss: for autograd, or with its flat gradient
@@ -54,7 +53,7 @@ def _samples(loss: Loss, sampler: Sampler, ahead: bool) -> Iterator[tuple[Tensor
     systems = len(loss.centers)
     while True:
         first, shares = sampler()
-        steps = min(64, AHEAD // len(first)) if ahead and not loss.changes_systems else 1
+        steps = AHEAD // len(first) if ahead and not loss.changes_systems else 1
         x = torch.stack([first, *(sampler()[0] for _ in range(steps - 1))]).expand(max(steps, systems), -1, -1)
         yield from zip(x.split(systems), loss.samples(x).split(systems), repeat(shares))
 
@@ -62,7 +61,7 @@ def _samples(loss: Loss, sampler: Sampler, ahead: bool) -> Iterator[tuple[Tensor
 class _Screen:
     """Leaves out points that meet every condition: they add nothing to the loss or its gradient.
 
-    Finding them costs a third of a step, so it is tried only now and then until most points are such.
+    Finding them costs a third of a step, so it is tried only now and then until three in four points are such.
     """
 
     def __init__(self, loss: Loss) -> None:
@@ -76,7 +75,7 @@ class _Screen:
             return x, y, shares
         passing = self.loss.evaluate(x, y)[0].violation[0] == 0
         parts = math.ceil(16 * (1 - int(passing.count_nonzero()) / count)) or 1  # a few sizes, each compiled once
-        if parts > 8:
+        if parts > 4:
             self.wait = 32
             return x, y, shares
         kept = passing.argsort(stable=True)[: math.ceil(count * parts / 16)]

@@ -3,7 +3,7 @@
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ from .cubature import Cubature
 Integrand = Callable[[Tensor], Tensor]  # the present loss at each of some points, with no gradient
 Sampler = Callable[[], tuple[Tensor, Tensor | None]]  # one step's points, and weights that sum to 1 (None: equal ones)
 
+AHEAD = 2**13  # points that are drawn at once, for the steps to come
 MAX_POINTS = 2**22  # in a grid or a product rule, whose size grows exponentially with the number of states
 
 
@@ -48,7 +49,12 @@ class StochasticTraining(Strategy):
         require_count("points", self.points)
 
     def sampler(self, domain: Domain, generator: torch.Generator, integrand: Integrand) -> Sampler:
-        return lambda: (domain.sample(self.points, generator), None)
+        def batches() -> Iterator[Tensor]:
+            while True:
+                yield from domain.sample(self.points * max(1, AHEAD // self.points), generator).split(self.points)
+
+        drawn = batches()
+        return lambda: (next(drawn), None)
 
 
 @dataclass(frozen=True, init=False)

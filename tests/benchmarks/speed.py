@@ -45,7 +45,7 @@ def plain_values(V_of, x, y, create_graph=True):
 
 
 def training_step(batch, count, width, _):
-    oscillator, steps = problem("van_der_pol"), max(30, 200_000 // batch)
+    oscillator, steps = problem("van_der_pol"), max(200, 200_000 // batch)
     conditions = nl.DontCheckNonnegativity(), nl.ExponentialStability(0.5)
     ours = nl.Problem(
         oscillator.system,
