@@ -1,6 +1,6 @@
 """A chain of dense layers that carries a value and its rate of change forward together.
 
-Pushing the direction f(x) through the layers gives V̇ with no backward pass, so training needs no double backward.
+Pushing the direction f(x) through the layers gives V̇ with no backward pass.
 Tensors here have the shape (1 or 2, networks, width, points): the value, then the rate if there is one. Weights have
 the shape (networks, out, in), so a list of equal networks is one batched product.
 """

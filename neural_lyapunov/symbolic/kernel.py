@@ -38,7 +38,7 @@ class Kernel:
     """Maps tensors of shape (tasks, points, width), or (tasks, width) if not `per_point`, to tensors of those shapes.
 
     An output of width 1 has no axis for it, and an input need not. The first input sets the tasks and the points;
-    others broadcast, and may be plain numbers. Each thread that calls it gets buffers of its own.
+    others broadcast, and may be plain numbers. On a CPU each thread gets buffers of its own.
     """
 
     def __init__(self, inputs: Sequence[Input], outputs: Iterable[Term]) -> None:
@@ -71,10 +71,11 @@ class Kernel:
         return Kernel(inputs, [*self.program(*self._variables), *joined])
 
     def runner(self, first: Tensor, early: int) -> _Runner:
-        """Sizes are rounded up, so that batches which vary share a few tapes, and rows start on a cache line."""
+        """Sizes are rounded up, so that batches which vary share a few tapes."""
         tasks, points = first.shape[:2]
         grain = max(8, 1 << max(points.bit_length() - 5, 0))
-        return self._runner(tasks, -(-points // grain) * grain, first.device, early, threading.get_ident())
+        thread = threading.get_ident() if first.is_cpu else 0  # on a GPU, autograd has a thread of its own
+        return self._runner(tasks, -(-points // grain) * grain, first.device, early, thread)
 
     def _new_runner(self, tasks: int, points: int, device: torch.device, early: int, thread: int) -> _Runner:
         with torch.inference_mode(False):  # the buffers outlive this call

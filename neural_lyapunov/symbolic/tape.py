@@ -177,7 +177,7 @@ class Tape:
             return [partial(np.matmul, native(left), native(right), out=native(out))]
 
         def cut(matrix: Tensor) -> Any:
-            return native(matrix.unflatten(-1, (blocks, -1)).movedim(-2, 0))
+            return native(matrix.expand(*out.shape[:-2], -1, -1).unflatten(-1, (blocks, -1)).movedim(-2, 0))
 
         if columns == self._points:
             return [partial(np.matmul, native(left), cut(right), out=cut(out))]

@@ -67,6 +67,10 @@ class LiveProgram:
             nanoseconds = calls + units + sum(map(Tensor.numel, parameters)) / 9  # for each point
             self._chunk = max(self._chunk, round(SHORTEST_CALL * calls / nanoseconds))
 
+    @property
+    def is_compiled(self) -> bool:
+        return self._kernel is not None
+
     def __call__(self, inputs: Sequence[Any], flat: Tensor | None) -> list[Tensor]:
         if self._kernel is None or not inputs[0].numel() or is_transformed(inputs[0]):
             return self._by_torch(inputs, flat)

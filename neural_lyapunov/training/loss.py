@@ -99,10 +99,16 @@ class Loss:
 
     def weights(self) -> dict[int, Tensor]:
         """For the `id` of each of the network's parameters, what now stands for it."""
-        own, stand_ins = {id(p): p for p in self.network.parameters()}, trainable(self.network)
-        if self.flat is None:
-            return own  # type: ignore[return-value]
-        return own | dict(zip(map(id, stand_ins), unflattened(self.flat, stand_ins), strict=True))
+        own: dict[int, Tensor] = {id(parameter): parameter for parameter in self.network.parameters()}
+        if self.flat is not None:
+            replaced = trainable(self.network)
+            own.update(zip(map(id, replaced), unflattened(self.flat, replaced), strict=True))
+        return own
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs as a kernel. Each point's values then depend on that point alone."""
+        return self._charge.is_compiled
 
     def value(self, x: Tensor) -> Tensor:
         """V alone."""
@@ -119,11 +125,8 @@ class Loss:
     def drift(self) -> np.ndarray:
         """Some of the offsets by which the equilibrium moves over the system's ranges of parameters, (count, n)."""
         system = self.problem.system
-        moved = (
-            [follow(system, values) for values in self._parameters[:16]]
-            if system.ranges and not self.controlled
-            else []
-        )
+        moves = system.ranges and not self.controlled
+        moved = [follow(system, values) for values in self._parameters[:16]] if moves else []
         return np.array([system.fixed_point, *moved]) - system.fixed_point
 
     def rates(self, x: Tensor) -> Tensor:

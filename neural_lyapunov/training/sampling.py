@@ -71,7 +71,7 @@ class _Screen:
     @torch.no_grad()
     def __call__(self, x: Tensor, y: Tensor, shares: Tensor | float) -> tuple[Tensor, Tensor, Tensor | float]:
         self.wait, count = self.wait - 1, x.shape[1]
-        if self.wait > 0 or not x.is_cpu or count * self.weights < WORTH_SCREENING:
+        if self.wait > 0 or not x.is_cpu or count * self.weights < WORTH_SCREENING or not self.loss.is_compiled:
             return x, y, shares
         passing = self.loss.evaluate(x, y)[0].violation[0] == 0
         parts = math.ceil(16 * (1 - int(passing.count_nonzero()) / count)) or 1  # a few sizes, each compiled once

@@ -55,6 +55,7 @@ class SOAP(Adam):
         statistics = weights.flat.new_zeros(2 * count, side, side)
         # This keeps padding out of the eigenvectors of the real rows and columns.
         unused = torch.diag_embed(torch.cat([(layout == size).all(2), (layout == size).all(1)]).double())
+        # Small layers are stepped in numpy, whose calls are cheaper; see `Tape` for the limit.
         own = native if side**3 < LARGEST_PRODUCT else lambda tensor: tensor
         flat, slope, padded, place, back = map(
             own, (weights.flat, weights.gradient, statistics.new_zeros(size + 1), layout, back)
@@ -76,7 +77,7 @@ class SOAP(Adam):
         def update(number: int) -> None:
             padded[:size] = slope
             gradient = padded.take(place)
-            transposed = 1 * _turned(gradient)
+            transposed = 1 * _turned(gradient)  # a copy, or numpy takes a slower way for a product with itself
             moments[:count] += (1 - second) * (gradient @ transposed - moments[:count])
             moments[count:] += (1 - second) * (transposed @ gradient - moments[count:])
             if number % self.period == 0 or number in (1, 2, 4, 8):

@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from neural_lyapunov.symbolic import tape
 from neural_lyapunov.symbolic.evaluation import Compiled
 from neural_lyapunov.symbolic.graph import Program, apply, concat, product, variable
 from neural_lyapunov.symbolic.kernel import Kernel, variables
@@ -59,6 +60,13 @@ def test_calls_that_share_a_tape_do_not_disturb_each_other():
             torch.testing.assert_close(outputs, plain(*batch))
             for used in (slice(None), slice(1, 2), slice(None)):
                 torch.testing.assert_close(slopes(outputs[used], batch), slopes(plain(*batch)[used], batch))
+
+
+@pytest.mark.parametrize("largest", [1, 60, 200, 400, 1000])
+def test_products_are_the_same_however_they_are_cut(largest, monkeypatch):
+    monkeypatch.setattr(tape, "LARGEST_PRODUCT", largest)
+    outputs, expected = layer()(*(batch := tensors(384))), plain(*batch)
+    torch.testing.assert_close([outputs, slopes(outputs, batch)], [expected, slopes(expected, batch)])
 
 
 def test_a_point_of_an_earlier_batch_leaves_nothing_behind():

@@ -1,5 +1,7 @@
 """A loss that runs as one kernel gives what torch gives, to the second derivative."""
 
+import threading
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -8,7 +10,8 @@ from torch import nn
 
 import neural_lyapunov as nl
 from neural_lyapunov.errors import UnsupportedError
-from neural_lyapunov.training import live
+from neural_lyapunov.symbolic.tape import Tape
+from neural_lyapunov.training import live, sampling
 from neural_lyapunov.training.trainer import prepare_network
 from tests.networks.test_flow import ODD
 from tests.support.networks import mlp
@@ -64,7 +67,7 @@ def compare(problem, network, monkeypatch, compiled=True):
     x, y = (problem.domain.sample(21, torch.Generator().manual_seed(seed)).requires_grad_() for seed in (0, 1))
     flat, loss = live.joined(live.trainable(network)).detach().requires_grad_(), nl.Loss(problem, network)
     found = everything(loss, flat, x, y)
-    assert (loss._whole._kernel is not None) == compiled
+    assert loss.is_compiled == compiled
     monkeypatch.setattr(live, "unroll", refuse)
     expected = everything(nl.Loss(problem, network), flat, x, y)
     torch.testing.assert_close(found, expected, rtol=1e-8, atol=1e-10)
@@ -121,10 +124,25 @@ def test_a_controller_passes_its_gradient_through_the_dynamics(monkeypatch):
 
 def test_pieces_and_threads_add_up_to_the_whole(monkeypatch):
     settings = {"network": nl.MLP(2, (600, 2), "tanh"), "optimizer": nl.Adam(steps=4), "dtype": torch.float64}
+    settings["strategy"], threads, run = nl.StochasticTraining(9001), set(), Tape.run
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(Tape, "run", lambda *a: threads.add(threading.get_ident()) or run(*a))
     in_pieces = nl.train(problem_of(STRUCTURES[0]), **settings).history
+    assert len(threads) == 2
     monkeypatch.setattr(live, "unroll", refuse)
     monkeypatch.setattr(live, "CACHED", 2**30)
     np.testing.assert_allclose(in_pieces, nl.train(problem_of(STRUCTURES[0]), **settings).history, rtol=1e-8)
+
+
+def test_leaving_out_the_points_that_pass_changes_no_step(monkeypatch):
+    problem = nl.Problem(van_der_pol(), nl.Box([-1, -1], [1, 1]), problem_of(STRUCTURES[1], nl.StabilityISL()).spec)
+    settings = {"network": nl.MLP(2, (40, 40, 2), "tanh"), "optimizer": nl.Adam(0.003, 120), "dtype": torch.float64}
+    sizes, whole = set(), nl.Loss.with_gradient
+    monkeypatch.setattr(nl.Loss, "with_gradient", lambda *a: sizes.add(a[2].shape[1]) or whole(*a))
+    screened = nl.train(problem, **settings).history
+    assert min(sizes) <= 256
+    monkeypatch.setattr(sampling, "WORTH_SCREENING", 2**40)
+    np.testing.assert_allclose(screened, nl.train(problem, **settings).history, rtol=1e-6)
 
 
 @pytest.mark.parametrize("activation", ["tanh", "sigmoid", "softplus", "relu"])
