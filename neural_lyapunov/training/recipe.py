@@ -60,11 +60,13 @@ class Recipe:
 
     @staticmethod
     def family(dim: int, effort: float) -> Recipe:
-        """For many systems at once. The points are counted for each."""
-        steps = max(50, round((3000 if dim <= 2 else 4500 if dim == 3 else 6000) * effort))
-        return replace(
-            Recipe.network(dim, effort), steps=steps, points=256, rounds=1 if dim <= 2 else 2 if dim == 3 else 3
-        )
+        """For many systems at once. The points are counted for each.
+
+        The margin is wide even in few states: an adapted V is only near the one trained, and a speck of V̇ > 0 ends it.
+        """
+        r, steps = Recipe.network(dim, effort), 3000 if dim <= 2 else 4500 if dim == 3 else 6000
+        rounds = 1 if dim <= 2 else 2 if dim == 3 else 3
+        return replace(r, steps=max(50, round(steps * effort)), points=256, rounds=rounds, margin=max(r.margin, 0.06))
 
     @staticmethod
     def controller(effort: float) -> Recipe:

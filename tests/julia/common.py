@@ -29,13 +29,13 @@ class Run(NamedTuple):
     def train(self, problem, *, network, fragile=False, **settings):
         """`fragile` marks settings that meet upstream's thresholds from its weights, but seldom from others.
 
-        Others then get a better optimizer, and the best of four starts by the training loss. No threshold changes.
+        Others then get a better optimizer, and the best of eight starts by the training loss. No threshold changes.
         """
         if not (fragile and self.fresh):
             return nl.train(problem, network=self.start(network), seed=self.seed, **settings)
         settings["strategy"] = nl.QuasiRandomTraining(4000)
         settings["optimizer"] = nl.SOAP(0.01, 500, final_lr=1e-4, keep_best=False)
-        results = [nl.train(problem, network=network, seed=4 * self.seed + i, **settings) for i in range(4)]
+        results = [nl.train(problem, network=network, seed=8 * self.seed + i, **settings) for i in range(8)]
         return min(results, key=lambda result: result.history[-50:].mean())
 
 

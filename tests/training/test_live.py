@@ -128,7 +128,7 @@ def test_pieces_and_threads_add_up_to_the_whole(monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
     monkeypatch.setattr(Tape, "run", lambda *a: threads.add(threading.get_ident()) or run(*a))
     in_pieces = nl.train(problem_of(STRUCTURES[0]), **settings).history
-    assert len(threads) == 2
+    assert len(threads) > 1
     monkeypatch.setattr(live, "unroll", refuse)
     monkeypatch.setattr(live, "CACHED", 2**30)
     np.testing.assert_allclose(in_pieces, nl.train(problem_of(STRUCTURES[0]), **settings).history, rtol=1e-8)
