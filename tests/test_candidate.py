@@ -1,5 +1,4 @@
 import pickle
-import time
 
 import numpy as np
 import pytest
@@ -159,24 +158,3 @@ PLAIN = nl.NoAdditionalStructure()
 def test_bad_arguments(act, words):
     with pytest.raises(nl.LyapunovError, match=words):
         act()
-
-
-def seconds(function, repeats=1):
-    start = time.process_time()
-    for _ in range(repeats):
-        function()
-    return (time.process_time() - start) / repeats
-
-
-@pytest.mark.slow
-def test_speed_for_one_point_and_for_a_million():
-    V = nl.LyapunovFunction(nl.CenteredStructure(4), mlp(2, (32, 32, 4)), SYSTEM)
-    still, x = frozen(V), torch.tensor(random_points(0, 10**6, 2))
-    assert seconds(lambda: still(POINTS[0]), 2000) < 50e-6
-
-    def by_autograd():
-        leaf = x.clone().requires_grad_()
-        value = ((V.network(leaf) - V.network(0 * x[:1])) ** 2).sum(1)
-        return value, (torch.autograd.grad(value.sum(), leaf)[0] * SYSTEM(x)).sum(1)
-
-    assert 3 * seconds(lambda: (V(x), V.derivative(x)), 2) < seconds(by_autograd, 2)

@@ -144,5 +144,5 @@ def test_twenty_states_give_a_proved_region_under_a_time_limit():
     ring = nl.System({s[i]: -s[i] + sp.sin(s[i - 1]) / 2 + 0.3 * s[i] * s[i - 2] for i in range(20)})
     domain = nl.Box([-3] * 20, [3] * 20)
     region = nl.find_roa(ring, domain, time_limit=15)
-    assert region.volume() > 0 and region.contains(np.full(20, 0.01))
+    assert region.contains(0.9 * np.eye(20)).all()
     assert Judge(ring, domain).false_points(region) == 0

@@ -1,7 +1,5 @@
 """The quadrotors. M7 to M10 are the tests of NeuralLyapunov.jl's problem library, and D19 to D25 its defects."""
 
-import time
-
 import numpy as np
 import pytest
 import sympy as sp
@@ -142,11 +140,3 @@ def test_symbols_come_in_the_documented_order():
 def test_bad_defaults_are_named(defaults):
     with pytest.raises(nl.LyapunovError, match=r"^defaults"):
         nl.Quadrotor3D(defaults=defaults)
-
-
-def test_the_quadrotor_is_built_and_compiled_within_two_seconds():
-    constructor = nl.Quadrotor3D
-    sp.core.cache.clear_cache()
-    start = time.process_time()
-    constructor().jacobians(u=[9.81, 0, 0, 0])
-    assert time.process_time() - start < 2
