@@ -15,6 +15,7 @@ from ..proof.shapes import linearisation
 from ..systems.equilibrium import require_inside
 from ..systems.names import positions, state_name
 from .family import Family, as_samples
+from .method import MetaMethod
 
 LEAST_SHARE = 0.2  # a drawn parameter that falls below this part of its nominal value is drawn again
 
@@ -52,29 +53,37 @@ def _members(family: Family, rows: Sequence[tuple[np.ndarray, np.ndarray, float]
     return Members(family, *(np.array(column) for column in zip(*rows, strict=True)))
 
 
-def gaussian(problem: Problem, sigma: Any, covariance: Any, count: int, spread: float, seed: int) -> Members:
-    """Tasks drawn about the nominal parameters, `spread` times as widely as stated."""
+def _covariance(sigma: Any, covariance: Any) -> tuple[tuple[str, ...], np.ndarray]:
+    """The parameters that vary, and their covariance matrix."""
     if covariance is None:
         if not isinstance(sigma, Mapping) or not sigma:
             raise LyapunovError(
                 'Say how the parameters vary: sigma={"name": σ}, covariance=(names, matrix), or tasks=.'
             )
-        names = tuple(map(state_name, sigma))
-        matrix = np.diag(
-            [require_number(f"sigma of {name}", s, above=0) ** 2 for name, s in zip(names, sigma.values(), strict=True)]
-        )
-    else:
-        try:
-            names, matrix = tuple(map(state_name, covariance[0])), np.array(covariance[1], dtype=float)
-            if len(covariance) != 2 or matrix.shape != (len(names),) * 2 or not np.isfinite(matrix).all():
-                raise ValueError
-            if (np.abs(matrix - matrix.T) ** 2 > 1e-12 * np.outer(matrix.diagonal(), matrix.diagonal())).any():
-                raise ValueError
-            np.linalg.cholesky(matrix)
-        except (TypeError, ValueError, LookupError):
-            raise LyapunovError(
-                "covariance must be (names, matrix), with a symmetric positive definite matrix of that size."
-            ) from None
+        deviations = [require_number(f"sigma of {state_name(key)}", value, above=0) for key, value in sigma.items()]
+        return tuple(map(state_name, sigma)), np.diag(deviations) ** 2
+    try:
+        names, matrix = tuple(map(state_name, covariance[0])), np.array(covariance[1], dtype=float)
+        if len(covariance) != 2 or matrix.shape != (len(names),) * 2 or not np.isfinite(matrix).all():
+            raise ValueError
+        if (np.abs(matrix - matrix.T) ** 2 > 1e-12 * np.outer(matrix.diagonal(), matrix.diagonal())).any():
+            raise ValueError
+        np.linalg.cholesky(matrix)
+    except (TypeError, ValueError, LookupError):
+        raise LyapunovError(
+            "covariance must be (names, matrix), with a symmetric positive definite matrix of that size."
+        ) from None
+    return names, matrix
+
+
+def enough(sigma: Any, covariance: Any) -> int:
+    """How many tasks to draw by default. With many parameters, too few leave gaps in which an adapted V is poor."""
+    return MetaMethod.tasks * (4 if len(_covariance(sigma, covariance)[0]) > 4 else 1)
+
+
+def gaussian(problem: Problem, sigma: Any, covariance: Any, count: int, spread: float, seed: int) -> Members:
+    """Tasks drawn about the nominal parameters, `spread` times as widely as stated."""
+    names, matrix = _covariance(sigma, covariance)
     scale = np.sqrt(matrix.diagonal())
     nominal = _unscaled(problem, names, "sigma" if covariance is None else "covariance").context({})
     family = Family(problem.system, names, nominal, scale)

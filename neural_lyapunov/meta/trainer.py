@@ -58,7 +58,8 @@ def meta_train(
         sigma: a standard deviation for each parameter that varies, by name.
         covariance: (names, matrix), for parameters that vary together.
         tasks: a list of dicts of parameter values, or of pairs (x, y) of samples.
-        method: how V adapts. The default is `MetaMethod()`; for data sets, which have no parameters, it is `MAML()`.
+        method: how V adapts. The default is `MetaMethod()`, with more tasks if over four parameters vary. For data
+            sets, which have no parameters, it is `MAML()`.
         optimizer: stages for the outer loss, as in `train`.
         effort: scales the number of steps.
         time_limit: a cap in seconds. Like Ctrl-C, it yields the model as far as it is trained.
@@ -73,13 +74,12 @@ def meta_train(
         raise LyapunovError(f"meta_train needs one nominal value for {next(iter(problem.system.ranges))}, not a range.")
     linearisation(problem.system, problem.domain)
     generator = make_generator(seed)
-    chosen = method or MetaMethod()
     if tasks is None:
-        pool: Members | DataSets = task_sets.gaussian(
-            problem, problem.sigma if sigma is None else sigma, covariance, chosen.tasks, chosen.spread, seed
-        )
+        sigma = problem.sigma if sigma is None else sigma
+        chosen = method or MetaMethod(tasks=task_sets.enough(sigma, covariance))
+        pool: Members | DataSets = task_sets.gaussian(problem, sigma, covariance, chosen.tasks, chosen.spread, seed)
     else:
-        pool = task_sets.listed(problem, tasks)
+        chosen, pool = method or MetaMethod(), task_sets.listed(problem, tasks)
     family = pool.family if isinstance(pool, Members) else None
     if family is None and (chosen := method or MAML()).region | (chosen.context == "parameters"):
         raise LyapunovError(

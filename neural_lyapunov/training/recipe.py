@@ -65,8 +65,8 @@ class Recipe:
         The margin is wide even in few states: an adapted V is only near the one trained, and a speck of V̇ > 0 ends it.
         """
         r, steps = Recipe.network(dim, effort), 3000 if dim <= 2 else 4500 if dim == 3 else 6000
-        rounds = 1 if dim <= 2 else 2 if dim == 3 else 3
-        return replace(r, steps=max(50, round(steps * effort)), points=256, rounds=rounds, margin=max(r.margin, 0.06))
+        rounds, margin = (1, 0.06) if dim <= 2 else (2, 0.06) if dim == 3 else (3, 0.2)
+        return replace(r, steps=max(50, round(steps * effort)), points=256, rounds=rounds, margin=margin)
 
     @staticmethod
     def controller(effort: float) -> Recipe:
