@@ -29,14 +29,22 @@ class Run(NamedTuple):
     def train(self, problem, *, network, fragile=False, **settings):
         """`fragile` marks settings that meet upstream's thresholds from its weights, but seldom from others.
 
-        Others then get a better optimizer, and the best of eight starts by the training loss. No threshold changes.
+        Others then get a better optimizer, and the best of four starts. No threshold changes.
         """
         if not (fragile and self.fresh):
             return nl.train(problem, network=self.start(network), seed=self.seed, **settings)
         settings["strategy"] = nl.QuasiRandomTraining(4000)
         settings["optimizer"] = nl.SOAP(0.01, 500, final_lr=1e-4, keep_best=False)
-        results = [nl.train(problem, network=network, seed=8 * self.seed + i, **settings) for i in range(8)]
-        return min(results, key=lambda result: result.history[-50:].mean())
+        results = [nl.train(problem, network=network, seed=4 * self.seed + i, **settings) for i in range(4)]
+        return min(results, key=lambda result: (_stranded(result.V, problem.domain), result.history[-50:].mean()))
+
+
+def _stranded(V, domain):
+    """Whether a learned controller fails from any of some random starts. A low loss allows a second equilibrium."""
+    if not V.structure.control_dim:
+        return False
+    starts = domain.sample(100, torch.Generator().manual_seed(99)).numpy()
+    return bool((V(nl.simulate(V.closed_loop(), starts, 60, rtol=1e-4).final) > 1e-2 * np.median(V(starts))).any())
 
 
 def _runs(name, seeds, fresh):

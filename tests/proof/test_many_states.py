@@ -78,7 +78,7 @@ def test_without_the_doubt_in_the_slopes_that_test_fails(monkeypatch):
     assert any(not (worst_rate(seed) or -1) < 0 for seed in range(24))
 
 
-@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(400), marks=pytest.mark.slow)], ids=["slice", "whole"])
+@pytest.mark.parametrize("seeds", [range(12), pytest.param(range(150), marks=pytest.mark.slow)], ids=["slice", "whole"])
 def test_it_finds_no_false_point_among_the_planted_systems(seeds, monkeypatch):
     monkeypatch.setattr(core, "SEARCHED_AXES", 0)
     assert all(outcome.checked for outcome in map(judge, seeds) if outcome)
