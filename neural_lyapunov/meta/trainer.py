@@ -14,6 +14,7 @@ import torch
 from ..errors import LyapunovError, require_type
 from ..problem import Problem
 from ..proof.budget import Budget, spending
+from ..proof.certify import WORK
 from ..proof.prover import Prover
 from ..proof.shapes import linearisation
 from ..roa import best_quadratic, first_network
@@ -86,7 +87,9 @@ def meta_train(
             "Tasks that are data sets have no dynamics: use region=False and another context, as MAML() does."
         )
 
-    with spending(Recipe.proof_work(problem.system.dim), effort, time_limit, device, None, progress) as budget:
+    # Above three states an adapted V is planned for all that `certify` allows, which buys a rougher and better V.
+    work = Recipe.proof_work(problem.system.dim) if problem.system.dim <= 3 else WORK
+    with spending(work, effort, time_limit, device, None, progress) as budget:
         recipe, basin = Recipe.family(problem.system.dim, effort), None
         if isinstance(pool, Members) and chosen.region:
             systems = pool.family.parameters(pool.contexts), pool.centers, pool.decay
