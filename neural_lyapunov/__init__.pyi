@@ -94,6 +94,7 @@ from .proof.verdict import Limit as Limit
 from .proof.verdict import Verdict as Verdict
 from .sets.domains import Ball as Ball
 from .sets.domains import Box as Box
+from .sets.ellipsoid import Ellipsoid as Ellipsoid
 from .systems.control import LQR as LQR
 from .systems.control import close_loop as close_loop
 from .systems.control import lqr as lqr

@@ -85,9 +85,14 @@ class Formulas:
     """
 
     def __init__(
-        self, structure: AbstractNeuralLyapunovStructure, network: nn.Module, dim: int, run: Run = evaluate
+        self,
+        structure: AbstractNeuralLyapunovStructure,
+        network: nn.Module,
+        dim: int,
+        run: Run = evaluate,
+        discrete: bool = False,
     ) -> None:
-        self.structure, self.dim = structure, dim
+        self.structure, self.dim, self.discrete = structure, dim, discrete
         controls = structure.control_dim
         own = structure.part("network_dim") - controls
         self._net, control_net = _split(network, dim, own, controls, partial(NetworkCall, run=run))
@@ -112,18 +117,18 @@ class Formulas:
         return bool(self.structure.traced_V(x0, x0).is_zero)
 
     def field(self, system: System, x: Term, x0: Term) -> Term:
-        """f at x, with the loop closed by the controller if the system has inputs."""
+        """The motion at x, with the loop closed by the controller if the system has inputs."""
         if self.control is None or not system.inputs:
-            return system.field(x)
+            return system.motion.field(x)
         (u,) = self.control(x, x0)
         if u.width != len(system.inputs):
             raise LyapunovError(f"control_structure gives {u.width} inputs, but the system has {len(system.inputs)}.")
-        return system.field(x, u=u)
+        return system.motion.field(x, u=u)
 
-    def value_and_rate(self, x: Term, dxdt: Term, x0: Term, supplied: bool = True) -> tuple[Term, Term]:
-        """V and V̇. V̇ is the structure's own if it has one and `supplied` is true, and else the derivative of V."""
-        if self.structure.dVdt is None or not supplied:
-            return change(self.value, x, dxdt, x0)
+    def value_and_rate(self, x: Term, dxdt: Term, x0: Term) -> tuple[Term, Term]:
+        """V and V̇, which in a flow is the structure's own if it has one."""
+        if self.structure.dVdt is None or self.discrete:
+            return change(self.value, x, dxdt, x0, discrete=self.discrete)
         rates, net = symbols("dxdt", self.dim), Program([self._net(variable(0, self.dim))])
         partials = [opaque_network(f"∂{i + 1}φ", len(self._outputs)) for i in range(self.dim)]
         known = _bind(zip([*self._symbols, rates], [x, x0, dxdt], strict=True)) | self._known_outputs
@@ -176,7 +181,7 @@ class StateFunction:
         return self._value.at(as_points(points, self.system.dim))[..., 0][()]
 
     def derivative(self, points: Any, system: System | None = None) -> Any:
-        """V̇ at the points, along the system that V was made for, or along another.
+        """V̇ at the points, along the system that V was made for or another. In discrete time it is V(x⁺) − V(x).
 
         The points are in the order of V's own states. Another system's states are matched with them by name.
         """
@@ -202,12 +207,12 @@ class StateFunction:
         return _order("states", self.system.states, system.states)
 
     def _field(self, system: System, x: Term, u: Term | None = None) -> Term:
-        """The system's f at x, both in the order of V's states."""
+        """The system's motion at x, both in the order of V's states."""
         order = self._state_order(system)
-        return system.field(x[np.argsort(order).tolist()], u=u)[order]
+        return system.motion.field(x[np.argsort(order).tolist()], u=u)[order]
 
     def _along(self, system: System, x: Term) -> Program:
-        return Program([concat(change(self.program, x, self._field(system, x)))])
+        return Program([concat(change(self.program, x, self._field(system, x), discrete=system.discrete))])
 
     def frozen(self) -> Program:
         """V with any network written out at its present weights: what is proved and what is saved."""
@@ -227,7 +232,7 @@ class LyapunovFunction(StateFunction):
             raise LyapunovError(f"structure must be one such as NonnegativeStructure(3), not {kind_of(structure)}.")
         require_type("system", system, System)
         self.structure, self.network, self.offset = structure, as_network(network), require_number("offset", offset)
-        self.formulas = Formulas(structure, self.network, system.dim)
+        self.formulas = Formulas(structure, self.network, system.dim, discrete=system.discrete)
         self._x, self._x0 = variable(0, system.dim), as_term(system.fixed_point)
         super().__init__(Program([self.formulas.value(self._x, self._x0)[0] - self.offset]), system)
 
@@ -237,7 +242,7 @@ class LyapunovFunction(StateFunction):
     def _along(self, system: System, x: Term) -> Program:
         controlled = self.formulas.control is not None and require_type("system", system, System).inputs
         field = self._field(system, x, self._inputs(system, self._control.program(x)[0]) if controlled else None)
-        value, rate = self.formulas.value_and_rate(x, field, self._x0, supplied=False)
+        value, rate = change(self.formulas.value, x, field, self._x0, discrete=system.discrete)
         return Program([concat([value - self.offset, rate])])
 
     def _inputs(self, system: System, u: Term) -> Term:

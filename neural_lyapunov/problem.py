@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import sympy as sp
+from sympy.logic.boolalg import Boolean
 
 from .conditions.declaration import Declaration, Line, Row, kind_of, state_symbols
 from .conditions.default import default_specification
@@ -14,7 +15,9 @@ from .conditions.notation import Formula, as_latex, as_text
 from .conditions.specification import NeuralLyapunovSpecification
 from .errors import LyapunovError, require_number, require_type, show
 from .names import positions
+from .sets.cuts import as_set
 from .sets.domains import Domain
+from .sets.ellipsoid import Ellipsoid
 from .systems.assumptions import require_declarations
 from .systems.equilibrium import require_inside, settle
 from .systems.system import System
@@ -24,7 +27,8 @@ def matched(system: Any, domain: Any) -> Domain:
     """The domain in the order of the system's states, after checking what both arguments are."""
     require_type("system", system, System)
     if not isinstance(domain, Domain):
-        raise LyapunovError(f"domain must be a Box or a Ball, not a {type(domain).__name__}.")
+        hint = " A box that is cut by it, Box(...) & it, is a domain." * isinstance(domain, Ellipsoid | sp.Rel)
+        raise LyapunovError(f"domain must be a Box or a Ball, not a {type(domain).__name__}.{hint}")
     return domain.for_states(system.state_names)
 
 
@@ -51,13 +55,14 @@ class Problem(Declaration):
     """What `train` trains on, and what `verify` proves. Without a `spec` it takes the default one.
 
     `system` is kept with its fixed point refined to the equilibrium. `sigma` says by how much named parameters vary,
-    for `meta_train`.
+    for `meta_train`. `include` is a set of starts that training is for, in the place of volume, as in `find_roa`.
     """
 
     system: System
     domain: Domain
     spec: NeuralLyapunovSpecification
     sigma: Mapping[str, float]
+    include: Domain | Ellipsoid | None
 
     def __init__(
         self,
@@ -66,6 +71,7 @@ class Problem(Declaration):
         spec: NeuralLyapunovSpecification | None = None,
         *,
         sigma: Mapping[str, float] | None = None,
+        include: Domain | Ellipsoid | Boolean | None = None,
     ) -> None:
         domain = matched(system, domain)
         if not isinstance(spec, NeuralLyapunovSpecification | None):
@@ -82,6 +88,7 @@ class Problem(Declaration):
         else:
             _require_fit(spec, system)
         self.__dict__.update(system=system, domain=domain, spec=spec, sigma=MappingProxyType(_spreads(sigma, system)))
+        self.__dict__["include"] = None if include is None else as_set("include", include, domain, system.state_names)
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"sigma": dict(self.sigma)}

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import neural_lyapunov as nl
 from neural_lyapunov.proof.budget import Budget
-from neural_lyapunov.systems.equilibrium import decay_rate
+from neural_lyapunov.systems.stability import decay_rate
 from neural_lyapunov.theorems.attraction import Setting
 from neural_lyapunov.training.first_networks import quadratic_network
 from neural_lyapunov.workflows.proofs import Proofs

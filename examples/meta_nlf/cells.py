@@ -16,7 +16,7 @@ import neural_lyapunov as nl
 from neural_lyapunov.output import replacing
 from neural_lyapunov.plots.shapes import scatter
 from neural_lyapunov.prover.sampled import sampled_volume
-from neural_lyapunov.systems.equilibrium import decay_rate
+from neural_lyapunov.systems.stability import decay_rate
 
 from . import recipe
 from .rows import STEPS, Row, sampled

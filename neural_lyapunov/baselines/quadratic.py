@@ -13,7 +13,8 @@ from ..graph.arrays import as_vector
 from ..julia.dynamics import as_system, known_sizes
 from ..sets.domains import Box
 from ..systems.control import TYPING_ERROR, as_weight, lqr
-from ..systems.equilibrium import refined, stable_linearisation
+from ..systems.equilibrium import refined
+from ..systems.stability import stable_linearisation
 from ..systems.system import System
 
 

@@ -19,7 +19,7 @@ from ..prover.sampled import sampled_volume
 from ..prover.shapes import plain_shapes
 from ..sets.domains import Ball, Domain
 from ..sets.ellipsoid import Ellipsoid
-from ..systems.equilibrium import decay_rate
+from ..systems.stability import decay_rate
 from ..systems.system import System
 from .polynomials import Polynomials
 

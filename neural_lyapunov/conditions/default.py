@@ -6,7 +6,7 @@ from typing import Any
 import sympy as sp
 
 from ..sets.domains import Domain
-from ..systems.equilibrium import decay_rate
+from ..systems.stability import decay_rate
 from ..systems.system import System
 from .declaration import relu, zero
 from .decrease import LyapunovDecreaseCondition

@@ -42,7 +42,11 @@ _FIRST_OPERATIONS = """
     add sub mul neg pow square exp log sin cos tan sinh cosh tanh asin acos atan asinh acosh atanh sech2 sigmoid
     softplus abs relu max min atan2 piecewise guard_if guard_else linear rows power
 """
-VERSIONS = (Version(1, frozenset(_FIRST_OPERATIONS.split()), 4096, 256), Version(2, frozenset(_ARITY), 65_536, 4096))
+VERSIONS = (
+    Version(1, frozenset(_FIRST_OPERATIONS.split()), 4096, 256),
+    Version(2, frozenset(_ARITY), 65_536, 4096),
+    Version(3, frozenset(_ARITY), 65_536, 4096),
+)
 
 
 def numbers(value: Any, shape: Sequence[int | None]) -> np.ndarray:
@@ -103,6 +107,11 @@ class Reader:
         if terms[-1].width != width:
             raise ValueError(f"a program gives {terms[-1].width} values in the place of {width}")
         return Program([terms[-1]])
+
+    def since(self, version: int, data: dict[str, Any], *keys: str) -> None:
+        """An older release would pass over these entries, and so read another claim. Its formats must not hold them."""
+        if self.version.number < version and (later := data.keys() & keys):
+            raise ValueError(f"the entry {min(later)!r} needs format {version}")
 
     def column(self, width: int) -> int:
         return limited("entries in a column", width, self.version.widest, least=1)
@@ -165,7 +174,7 @@ def _parse(raw: bytes, kind: str, build: Callable[[Any, Reader], T]) -> T:
     if not (isinstance(found, str) and found.startswith("neural_lyapunov.")):
         raise ValueError("it has no format of this library" if raw.strip() else "it is empty")
     if found not in (known := _formats(kind)):
-        raise ValueError(f"its format is {found[:60]!r}, and this release reads {' and '.join(map(repr, known))}")
+        raise ValueError(f"its format is {found[:60]!r}, and this release reads {', '.join(map(repr, known))}")
     return build(data, Reader(known[found]))
 
 

@@ -49,7 +49,7 @@ def _problem(data: Any, reader: Reader) -> Problem:
     """The default spec is made afresh, so that it has its inequalities."""
     system = system_from_data(data["system"], reader)
     domain, spec = (
-        domain_from_data(data["domain"], system.dim),
+        domain_from_data(data["domain"], system, reader),
         specification_from_data(data["spec"], system.dim, reader),
     )
     default = default_specification(system, domain)

@@ -9,8 +9,8 @@ from scipy.ndimage import median_filter
 from ..errors import LyapunovError, require_count, require_number
 from ..graph.arrays import as_points
 from ..proof.certificate import Certificate
-from ..systems.equilibrium import decay_rate
 from ..systems.simulation import simulate
+from ..systems.stability import decay_rate
 from ..systems.system import System
 from .flow import TIME_CONSTANTS
 from .shapes import require_region, scatter

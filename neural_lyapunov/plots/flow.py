@@ -7,8 +7,8 @@ import torch
 from matplotlib.artist import Artist
 
 from ..proof.certificate import Certificate
-from ..systems.equilibrium import decay_rate
 from ..systems.simulation import simulate
+from ..systems.stability import decay_rate
 from .outline import Grid, trace
 from .style import FAINT, INK, fill
 from .view import View

@@ -58,7 +58,7 @@ def _core(data: Any, dim: int, ranged: int) -> Core:
     radius, inner = numbers([data["radius"], data["inner_radius"]], [2]).tolist()
     if not 1 / EXTREME < inner <= radius < EXTREME:
         raise ValueError(f"a core's radii must lie between {1 / EXTREME:g} and {EXTREME:g}, the inner one the smaller")
-    ellipsoid = Ellipsoid(numbers(data["center"], [dim]), numbers(data["matrix"], [dim, dim]), radius)
+    ellipsoid = Ellipsoid.of(numbers(data["center"], [dim]), numbers(data["matrix"], [dim, dim]), radius)
     return Core(numbers(data["ranges"], [ranged, 2]), ellipsoid, inner, data["tilted"] is True)
 
 
@@ -66,13 +66,12 @@ def _claim(data: Any, reader: Reader) -> Claim:
     system = system_from_data(data["system"], reader)
     if not 1 <= len(data["cores"]) <= MOST_CORES:
         raise ValueError(f"it must have 1 to {MOST_CORES} cores")
-    if reader.version.number < 2 and (later := data.keys() & {"invariant", "conditions"}):
-        raise ValueError(f"the entry {min(later)!r} needs format 2")
+    reader.since(2, data, "invariant", "conditions")
     if len(conditions := data.get("conditions", [])) > 2:
         raise ValueError("it must have at most two conditions")
     return Claim(
         system,
-        domain_from_data(data["domain"], system.dim),
+        domain_from_data(data["domain"], system, reader),
         reader.program(data["V"], [system.dim], 1),
         -math.inf if data["level"] is None else number(data["level"]),
         tuple(_core(core, system.dim, len(system.ranges)) for core in data["cores"]),

@@ -12,7 +12,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from ..errors import show
+from ..errors import UnsupportedError, show
 from ..graph.terms import Program
 from ..sets.domains import Domain
 from ..sets.ellipsoid import WIDER, Ellipsoid
@@ -38,6 +38,8 @@ class Checker:
         self._condition = cache(_provable_condition)
 
     def setting(self, V: Program, system: System, domain: Domain, conditions: Sequence[Inequality] = ()) -> Setting:
+        if system.discrete or system.disturbances or domain.cuts or domain.edges(system.fixed_point):
+            raise UnsupportedError("No theorem covers steps, disturbances, cuts or an equilibrium on an edge.")
         point, joined = tuple(system.fixed_point.tolist()), [self._condition(each) for each in conditions]
         return Setting(self._dynamics(system), self._function(V), domain, point, joined)
 

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from ..clock import OutOfTime, tick
 from ..errors import show
+from ..graph.derivative import gradient
 from ..graph.evaluation import Compiled, keep_freed_memory
 from ..graph.terms import Machine, Program, Term, as_term, concat
 from ..sets.cover import Cover
@@ -31,6 +32,10 @@ LEAST_RADIUS = 2.0**-44  # of a box, in a frame that spans [−1, 1]; it keeps e
 MOST_STORED = 2**24  # numbers in the list of boxes
 
 
+def _with_gradient(wall: Term, z: Term, dim: int) -> Compiled:
+    return Compiled(Program([wall, gradient(Program([wall]), [z])[:dim]]))
+
+
 class Minimisation:
     """An objective and a set, compiled: terms of a point z of [−1, 1]ⁿ (input 0) and of a box's tags (input 1).
 
@@ -38,7 +43,7 @@ class Minimisation:
     """
 
     def __init__(self, z: Term, dim: int, objective: Term, cover: Cover) -> None:
-        self.sphere = dim if cover.on_sphere else 0
+        self.surface = None if cover.surface is None else _with_gradient(cover.surface, z, dim)
         self.least_undefined_radius = 2.0**-14  # a box this small on which something is still undefined is given up
         tags = torch.tensor(np.zeros((0, 1)) if cover.faces is None else cover.faces)
         center = torch.cat([tags, tags.new_zeros(z.width - len(tags), tags.shape[1])])
@@ -204,8 +209,11 @@ def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
 
     # A witness only tells the search when to stop, so plain floating point will do.
     z = torch.cat([part.center, torch.addcmul(part.center, part.radius, relaxed.point)], dim=1)
-    z[: task.sphere] *= (1 + 1e-7) / z[: task.sphere].square().sum(0).sqrt().clamp_min(1e-30)
     tags = part.tags.repeat(1, 2)
+    for _ in range(0 if task.surface is None else 4):  # Newton's steps into the thin shell
+        gap, slope = task.surface.tensors(z)
+        z[: len(slope)] -= ((gap + 1e-6) * slope / slope.square().sum(0)).nan_to_num(0, 0, 0)
+        z.clamp_(-1 - 1e-6, 1 + 1e-6)
     value, held = task.values.tensors(z, tags)
     value = value.nan_to_num(-math.inf, -math.inf).expand(1, z.shape[1]).masked_fill((held < 0).any(0), math.inf)
     least, at = value[0].min(0)

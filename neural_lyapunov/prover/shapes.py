@@ -19,7 +19,7 @@ from ..graph.terms import Program, variable
 from ..sets.domains import Domain
 from ..sets.ellipsoid import Ellipsoid
 from ..sets.sampling import directions, uniform
-from ..systems.equilibrium import stable_linearisation
+from ..systems.stability import stable_linearisation
 from ..systems.system import System
 
 
@@ -65,7 +65,7 @@ def linearisation(system: System, domain: Domain) -> np.ndarray:
     A region needs it to be stable, and needs room about the fixed point for a core.
     """
     x0, scale = system.fixed_point, domain.half_width
-    if not Ellipsoid(x0, np.diag(1 / scale), 1.0).largest_radius(domain) > 1e-15 * np.abs(x0 / scale).max():
+    if not Ellipsoid.of(x0, np.diag(1 / scale), 1.0).largest_radius(domain) > 1e-15 * np.abs(x0 / scale).max():
         raise EquilibriumError(
             f"The equilibrium {show(x0)} lies on the boundary of the domain {domain}. A region of attraction is proved "
             "on all sides of it, so it must lie strictly inside: extend the domain a little past it."
@@ -138,7 +138,7 @@ def ellipsoid_of(P: np.ndarray, system: System, domain: Domain) -> Ellipsoid | N
         return None
     if values.max() < 0.999 * values.min():  # there is nothing to turn, and the states' own axes keep f sparse
         turn = np.eye(len(P))
-    shape = Ellipsoid(system.fixed_point, turn.T @ factor / scale, 1.0)
+    shape = Ellipsoid.of(system.fixed_point, turn.T @ factor / scale, 1.0)
     radius = shape.largest_radius(domain)
     return shape.with_radius(radius) if shape.valid and radius > 0 else None
 

@@ -16,10 +16,14 @@ class Cover(NamedTuple):
     faces: np.ndarray | None = (
         None  # if z lies on faces of the cube: their normals, as columns. Input 1 is one of them.
     )
-    on_sphere: bool = False  # whether the constraints hold only at ‖z‖ = 1, so that examples are to be sought there
+    surface: Term | None = None  # if the constraints hold only where this is just under 0: examples are sought there
 
     def cut(self, *constraints: Term) -> "Cover":
         return self._replace(constraints=[*constraints, *self.constraints])
+
+    def on(self, wall: Term) -> "Cover":
+        """The part where a wall of about unit size is 0. A thin shell stands for it, in which examples can be found."""
+        return self.cut(wall + 1e-4, -wall)._replace(surface=wall)
 
 
 def between(lower: np.ndarray, upper: np.ndarray, z: Term) -> Term:

@@ -7,8 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import lru_cache
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -16,11 +16,16 @@ from torch import Tensor
 
 from ..errors import LyapunovError, UnsupportedError, require_number
 from ..graph.arrays import as_vector
-from ..graph.terms import Term, apply, squared_norm, variable
+from ..graph.terms import Program, Term, apply, squared_norm, variable
 from ..names import positions, state_name
 from .brackets import as_array, brackets
 from .cover import Cover, between
 from .sampling import directions, uniform
+
+if TYPE_CHECKING:
+    from .cuts import CutDomain
+
+Face = tuple[int, int]  # of a box: its axis, and −1 for the lower or 1 for the upper
 
 
 def log_ball_volume(dim: int, radius: float) -> float:
@@ -34,11 +39,48 @@ def exponential(logarithm: float) -> float:
 
 
 class Domain(ABC):
-    """A closed, bounded, convex set of states. `lower` and `upper` are the corners of the box around it."""
+    """A bounded set of states. `lower` and `upper` are the corners of a box around it.
+
+    `domain & other` keeps the part that lies in another set, and `domain - other` takes that part out. The other is a
+    `Box`, a `Ball`, an `Ellipsoid`, or a sympy inequality in the states.
+    """
 
     lower: np.ndarray
     upper: np.ndarray
     center: np.ndarray
+
+    def __and__(self, other: object) -> CutDomain:
+        from .cuts import CutDomain
+
+        return CutDomain.of(self, other, kept=True)
+
+    __rand__ = __and__
+
+    def __sub__(self, other: object) -> CutDomain:
+        from .cuts import CutDomain
+
+        return CutDomain.of(self, other, kept=False)
+
+    @property
+    def base(self) -> Domain:
+        """The box or the ball from which it is cut."""
+        return self
+
+    @property
+    def cuts(self) -> tuple[Program, ...]:
+        """Functions of the state, each of about unit size. The domain is where all are positive in its `base`."""
+        return ()
+
+    @cached_property
+    def walls(self) -> tuple[Program, ...]:
+        """Functions like the `cuts`, for all of its boundary. A box has its lower faces first, and then its upper."""
+        x = variable(0, self.dim)
+        gaps = (x - self.lower) / self.half_width, (self.upper - x) / self.half_width
+        return tuple(Program([entry]) for gap in gaps for entry in gap.split())
+
+    def edges(self, point: np.ndarray) -> list[Face]:
+        """The faces on which a point lies."""
+        return []
 
     @property
     def dim(self) -> int:
@@ -89,17 +131,24 @@ class Domain(ABC):
         """Terms that are not negative if x is in the domain."""
         return [apply("min", x - self.lower, self.upper - x)]
 
-    def boundary(self, z: Term) -> tuple[Cover, Term]:
-        """The boundary, and a vector that points straight out of it. At a corner there is one for each face."""
-        return self.cover(z)._replace(faces=np.c_[np.eye(self.dim), -np.eye(self.dim)]), variable(1, self.dim)
+    def boundary(self, z: Term, without: Sequence[Face] = ()) -> tuple[Cover, Term]:
+        """The boundary of the `base`, and a vector that points straight out. At a corner there is one for each face."""
+        axes = np.eye(self.dim)
+        normals = [side * axes[i] for side in (1, -1) for i in range(self.dim) if (i, side) not in without]
+        return self.cover(z)._replace(faces=np.array(normals).T), variable(1, self.dim)
 
     def reach(self, matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
         """A bound on each entry of |matrix·(x − point)| over the domain, up to rounding."""
         return np.abs(matrix) @ np.maximum(self.upper - point, point - self.lower)
 
     def room(self, matrix: np.ndarray, point: np.ndarray, safety: float) -> float:
-        """An r for which point + matrix·u is inside whenever ‖u‖ ≤ r. The factor `safety` covers rounding."""
+        """An r for which point + matrix·u is in the `base` whenever ‖u‖ ≤ r, or else beyond one of the point's `edges`.
+
+        The factor `safety` covers rounding.
+        """
         gaps = np.minimum(self.upper - point, point - self.lower)
+        for axis, _ in self.edges(point):
+            gaps[axis] = self.upper[axis] - self.lower[axis]
         return float((gaps / np.linalg.norm(matrix, axis=1)).min() / safety)
 
     def farthest(self, point: np.ndarray) -> float:
@@ -177,6 +226,10 @@ class Box(Domain):
         nearest = torch.nn.functional.one_hot(offset.abs().argmax(-1), self.dim).bool()
         face = torch.where(offset > 0, self._like("upper", points), self._like("lower", points))
         return torch.where(nearest, face, self.project(points)), nearest * (2 * (offset > 0).to(points.dtype) - 1)
+
+    def edges(self, point: np.ndarray) -> list[Face]:
+        ends = (-1, self.lower), (1, self.upper)
+        return [(axis, side) for side, bounds in ends for axis in np.flatnonzero(point == bounds).tolist()]
 
     def for_states(self, names: Sequence[str]) -> Domain:
         if self.names is None:
@@ -264,10 +317,13 @@ class Ball(Domain):
     def constraints(self, x: Term) -> list[Term]:
         return [1 - squared_norm((x - self.center) / self.radius)]
 
-    def boundary(self, z: Term) -> tuple[Cover, Term]:
-        # A thin shell stands in for the sphere, so that a search can find examples in it.
+    @cached_property
+    def walls(self) -> tuple[Program, ...]:
+        return (Program(self.constraints(variable(0, self.dim))),)
+
+    def boundary(self, z: Term, without: Sequence[Face] = ()) -> tuple[Cover, Term]:
         x, (inside,), *_ = self.cover(z)
-        return Cover(x, [inside + 1e-4, -inside], on_sphere=True), x - self.center
+        return Cover(x).on(inside), x - self.center
 
     def reach(self, matrix: np.ndarray, point: np.ndarray) -> np.ndarray:
         return np.linalg.norm(matrix, axis=1) * self.radius + np.abs(matrix) @ np.abs(self.center - point)
@@ -280,16 +336,23 @@ class Ball(Domain):
         return math.dist(point, self.center) + self.radius
 
 
+_PROVED_PARTS = ("base", "cuts", "edges", "cover", "constraints", "boundary", "reach", "room", "farthest")
+
+
 def require_box_or_ball(domain: Domain) -> None:
-    """The prover knows these two sets, and would take any other for one of them. A subclass may only add to them."""
+    """The prover knows these two sets and their cuts, and would take any other for one. A subclass may only add."""
+    from .cuts import CutDomain
+
+    if type(domain) is CutDomain:
+        domain = domain.base
     kind, name = Ball if isinstance(domain, Ball) else Box, type(domain).__name__
     if not isinstance(domain, kind):
-        raise UnsupportedError(f"Only a Box or a Ball can be proved, not a {name}. Use one that lies inside it.")
-    for part in (*sorted(Domain.__abstractmethods__), "cover", "constraints", "boundary", "reach", "room", "farthest"):
-        if getattr(type(domain), part) is not getattr(kind, part) or part in vars(domain):
+        raise UnsupportedError(f"Only a Box or a Ball can be proved, not a {name}. Cut one to its shape with & and -.")
+    for part in (*sorted(Domain.__abstractmethods__), *_PROVED_PARTS, "walls"):
+        if getattr(type(domain), part) is not getattr(kind, part) or (part in vars(domain) and part != "walls"):
             raise UnsupportedError(
                 f"The domain {name} has its own `{part}`, so it may be another set than a {kind.__name__}. Only a Box "
-                "or a Ball can be proved: use one that lies inside it."
+                "or a Ball can be proved: cut one to its shape with & and -."
             )
 
 

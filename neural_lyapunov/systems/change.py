@@ -12,9 +12,15 @@ from ..graph.terms import Program, Term, as_term, provided_defined, variable
 from ..sets.cover import between
 
 
-def change(function: Program, x: Term, f: Term, *fixed: Term) -> tuple[Term, Term]:
-    """The function at x, and its rate along ẋ = f. `fixed` are its further inputs."""
-    (value,), (rate,) = differentiate(function, [x, *fixed], [f])
+def change(function: Program, x: Term, motion: Term, *fixed: Term, discrete: bool = False) -> tuple[Term, Term]:
+    """The function at x, and its rate along ẋ = motion, or its difference over the step x⁺ = x + motion.
+
+    `fixed` are its further inputs.
+    """
+    if discrete:
+        (value,) = function(x, *fixed)
+        return value, function(x + motion, *fixed)[0] - value
+    (value,), (rate,) = differentiate(function, [x, *fixed], [motion])
     return value, rate
 
 

@@ -37,7 +37,14 @@ class LQR:
     system: System
 
 
-def close_loop(system: System, controller: Any, *, fixed_point: Any = None, name: str | None = None) -> System:
+def close_loop(
+    system: System,
+    controller: Any,
+    *,
+    sample_time: float | None = None,
+    fixed_point: Any = None,
+    name: str | None = None,
+) -> System:
     """The system with its inputs set by a controller.
 
     Args:
@@ -45,6 +52,8 @@ def close_loop(system: System, controller: Any, *, fixed_point: Any = None, name
         controller: a torch module; a function `controller(x)` or `controller(x, p, t)` in numpy, torch or sympy; or an
             expression for each input, in order or as a dict by input. One input may be given as a scalar. It must not
             depend on time. The loop holds the controller as it is now, so close it again after further training.
+        sample_time: the period of a digital controller, which reads the state at each multiple of it and holds its
+            output until the next. Without it, the controller acts continuously.
         fixed_point: the equilibrium of the closed loop, if it is not the system's fixed point.
         name: the closed loop's name, if it is not the system's.
     """
@@ -55,11 +64,11 @@ def close_loop(system: System, controller: Any, *, fixed_point: Any = None, name
         hint = "It must not depend on time." if unknown == "t" else suggestion(unknown, names)
         raise LyapunovError(f"controller mentions {unknown}: neither a state nor a parameter. {hint}")
     plant = system if fixed_point is None else system.with_fixed_point(fixed_point)
-    return plant.closed(lower_by_name(laws, system.states, system.parameters), originals, used, name)
+    return plant.closed(lower_by_name(laws, system.states, system.parameters), originals, used, name, sample_time)
 
 
 def lqr(system: System, *, Q: Any = None, R: Any = None, u_eq: Any = None, fixed_point: Any = None) -> LQR:
-    """The regulator that minimises ∫ ΔxᵀQΔx + ΔuᵀRΔu dt on the linearisation at an equilibrium.
+    """The regulator that minimises ∫ ΔxᵀQΔx + ΔuᵀRΔu dt on the linearisation at an equilibrium, or that sum for a map.
 
     Args:
         system: a system with inputs. Parameters with a range take its middle.
@@ -77,22 +86,22 @@ def lqr(system: System, *, Q: Any = None, R: Any = None, u_eq: Any = None, fixed
     Q, R = as_weight(Q, "Q", system.dim, definite=False), as_weight(R, "R", inputs, definite=True)
     x0, u_eq = system.fixed_point, as_vector(np.zeros(inputs) if u_eq is None else u_eq, "u_eq", inputs)
     where = f"fixed_point = {show(x0)} with u_eq = {show(u_eq)}"
-    rate, (A, B) = system(x0, u_eq), system.jacobians(x0, u_eq)
+    rate, (A, B) = system.motion(x0, u_eq), system.jacobians(x0, u_eq)
     if not (np.isfinite(A).all() and np.isfinite(B).all()):
         raise EquilibriumError(f"The dynamics have no finite derivative at {where}, so there is no linearisation.")
     if not (np.abs(rate) <= TYPING_ERROR * (np.abs(A) @ np.abs(x0) + np.abs(B) @ np.abs(u_eq)) + 1e-12).all():
         raise EquilibriumError(
-            f"{where} is no equilibrium: f there is {show(rate)}. Pass the inputs that hold it as u_eq, or another "
-            "fixed_point."
+            f"{where} is no equilibrium: f there is {show(system(x0, u_eq))}. Pass the inputs that hold it as u_eq, or "
+            "another fixed_point."
         )
     try:
-        P = scipy.linalg.solve_continuous_are(A, B, Q, R)
-        K = np.linalg.solve(R, B.T @ P)
+        P = (scipy.linalg.solve_discrete_are if system.dt else scipy.linalg.solve_continuous_are)(A, B, Q, R)
+        K = np.linalg.solve(R + B.T @ P @ B, B.T @ P @ A) if system.dt else np.linalg.solve(R, B.T @ P)
         poles = np.linalg.eigvals(A - B @ K)
     except (np.linalg.LinAlgError, ValueError):
-        raise _why_no_regulator(A, B, where) from None
-    if poles.real.max() >= -1e-12 * np.abs(poles).max():
-        raise _why_no_regulator(A, B, where)
+        raise _why_no_regulator(system, A, B, where) from None
+    if _growth(system, poles).max() >= -1e-12 * np.abs(poles).max():
+        raise _why_no_regulator(system, A, B, where)
     return LQR(P, K, u_eq, system.closed(u_eq - linear(K, variable(0, system.dim) - x0)))
 
 
@@ -145,10 +154,15 @@ def _laws(system: System, controller: Any) -> tuple[list[sp.Expr], tuple[Origina
     return laws, ()
 
 
-def _why_no_regulator(A: np.ndarray, B: np.ndarray, where: str) -> LyapunovError:
+def _growth(system: System, poles: np.ndarray) -> np.ndarray:
+    return np.abs(poles) - 1 if system.dt else poles.real
+
+
+def _why_no_regulator(system: System, A: np.ndarray, B: np.ndarray, where: str) -> LyapunovError:
     for pole in np.linalg.eigvals(A):  # Hautus's test
         pencil = np.c_[A - pole * np.eye(len(A)), B]
-        if pole.real >= -1e-7 * np.abs(A).max() and np.linalg.matrix_rank(pencil, 1e-7 * np.abs(pencil).max()) < len(A):
+        lasting = _growth(system, pole) >= -1e-7 * np.abs(A).max()
+        if lasting and np.linalg.matrix_rank(pencil, 1e-7 * np.abs(pencil).max()) < len(A):
             return EquilibriumError(
                 f"The linearisation at {where} is not stabilisable: the inputs cannot move its eigenvalue "
                 f"{np.real_if_close(pole) + 0:.6g}. If an input is clipped there, choose a u_eq inside its range."

@@ -33,7 +33,7 @@ def _inverse(jacobian: np.ndarray) -> np.ndarray:
 
 def _newton(system: System, start: np.ndarray, parameters: np.ndarray, steps: int = 200) -> np.ndarray | None:
     """A zero of f near `start`, by Newton's method with step halving; None if it finds none."""
-    f = partial(system, parameters=parameters)
+    f = partial(system := system.motion, parameters=parameters)
     x, travelled = start, np.zeros(len(start))
     with np.errstate(all="ignore"):
         for remaining in reversed(range(steps)):
@@ -82,9 +82,13 @@ def find_equilibrium(system: System, guess: Any = None) -> np.ndarray:
     found = _nearest(system, start, np.maximum(np.abs(start), 1))
     if found is None:
         raise EquilibriumError(
-            f"No equilibrium was found from {show(start)}, where f = {show(system(start))}. Try another guess."
+            f"No equilibrium was found from {show(start)}, where {_moved(system, start)}. Try another guess."
         )
     return np.array(found)
+
+
+def _moved(system: System, x: np.ndarray, sign: str = "=") -> str:
+    return f"{'the next state' if system.dt else 'f'} {sign} {show(system(x))}"
 
 
 class _Station(NamedTuple):
@@ -142,7 +146,7 @@ class _Path:
 
 def follow(system: System, parameters: np.ndarray) -> np.ndarray:
     """Where the system's equilibrium moves as its parameters go, in a straight line, to the given values."""
-    path, typed = _Path(system, np.asarray(parameters, float)), system.fixed_point
+    path, typed = _Path(system := system.motion, np.asarray(parameters, float)), system.fixed_point
     # All the way counts: at the end alone, another equilibrium may have arrived where this one was.
     shares = np.array([[0], [0.1], [0.381966], [0.707107], [1]])
     rates = system(np.tile(typed, (len(shares), 1)), parameters=path.parameters(shares))
@@ -187,9 +191,12 @@ def refined(system: System, domain: Domain, tolerance: float) -> System:
         near = found is not None and (np.abs(found - x) <= FARTHEST_SHOWN * 2 * domain.half_width).all()
         nearest = f"The nearest one found is {show(found)}." if near else "None was found near it."
         raise EquilibriumError(
-            f"The fixed point {show(x)} is no equilibrium: f there is {show(rate)}. {nearest} "
+            f"The fixed point {show(x)} is no equilibrium: {_moved(system, x, 'there is')}. {nearest} "
             "Correct the dynamics, or pass fixed_point."
         )
+    for face in (domain.lower, domain.upper):  # an equilibrium on an edge is put exactly there
+        if (near := (found != face) & (np.abs(found - face) < 1e-12 * domain.half_width)).any():
+            found = np.where(near, face, found)
     require_inside(found, domain)
     return system if found is x else system.with_fixed_point(found)
 
@@ -205,34 +212,3 @@ def _divides_a_sine(program: Program) -> bool:
 def require_inside(point: np.ndarray, domain: Domain) -> None:
     if not domain.contains(point):
         raise EquilibriumError(f"The fixed point {show(point)} lies outside the domain {domain}. Move one of them.")
-
-
-def stable_linearisation(system: System) -> np.ndarray:
-    """The Jacobian at the fixed point, all of whose eigenvalues must have negative real parts."""
-    where = f"the fixed point {show(system.fixed_point)}"
-    jacobian = system.jacobians()[0]
-    if not np.isfinite(jacobian).all():
-        raise EquilibriumError(f"The dynamics have no finite derivative at {where}, so there is no linearisation.")
-    eigenvalues = np.linalg.eigvals(jacobian)
-    worst = eigenvalues[eigenvalues.real.argmax()]
-    # Rounding moves a repeated eigenvalue much further than a simple one, so its effect is measured.
-    shaken = np.linalg.eigvals(jacobian * (1 + 1e-14 * np.random.default_rng(0).normal(size=(4, *jacobian.shape))))
-    noise = max(1e-14 * np.abs(eigenvalues).max(), np.abs(shaken.real.max(1) - worst.real).max())
-    value = f"{worst.real if abs(worst.real) > noise else 0:.6g}" + (f" ± {abs(worst.imag):.6g}i" if worst.imag else "")
-    if worst.real > noise:
-        raise EquilibriumError(
-            f"The system is unstable at {where}: its linearisation has the eigenvalue {value}. "
-            "It has no region of attraction there."
-        )
-    if worst.real >= -noise:
-        raise EquilibriumError(
-            f"The linearisation at {where} decides nothing: its eigenvalue {value} is on the imaginary axis. Use "
-            "train to find a V, and verify to prove that it decreases outside a small ball."
-        )
-    return jacobian
-
-
-def decay_rate(system: System) -> float:
-    """The slowest rate in the linearisation, which sets the scale of time; 1 if there is none."""
-    rates = np.abs(np.linalg.eigvals(np.nan_to_num(system.jacobians()[0], posinf=0, neginf=0)).real)
-    return float(rates[rates > 1e-12 * rates.max()].min()) if rates.any() else 1.0

@@ -26,15 +26,16 @@ from . import equilibrium
 from .assumptions import require_values, with_declarations
 from .equations import from_sympy
 from .functions import from_function
-from .model import Model, as_symbol, numbered, require_distinct, require_state_count
+from .hold import Hold
+from .model import Model, as_symbol, numbered, require_state_count
 from .python_control import from_python_control, is_python_control, state_symbols
+from .values import Value, as_disturbances, as_time_step, as_values
 
-Value = float | tuple[float, float]
 LONGEST_SHOWN = 1000  # numbers, names and signs in the printed rate of a state, on average
 
 
 class System:
-    """An autonomous system ẋ = f(x), or ẋ = f(x, u) if it has inputs. It is immutable.
+    """An autonomous system ẋ = f(x), or the map x⁺ = f(x); f takes inputs u too if it has any. It is immutable.
 
     Args:
         dynamics: one of these, which docs/systems.md describes:
@@ -48,6 +49,9 @@ class System:
         states: the states in order. For a function, their number will do.
         inputs: the symbols that a controller sets. For a function, their number will do.
         name: a title for plots.
+        dt: as in python-control. With True, or the time of a step, the dynamics give each state's next value.
+        disturbances: bounds (low, high) for each symbol that may vary in time in any way. A disturbance is a parameter
+            that need not be constant, so it follows the others in `parameters`, and a function receives it with them.
     """
 
     states: tuple[sp.Symbol, ...]
@@ -56,7 +60,10 @@ class System:
     name: str
     program: Program  # f as one column, of the columns of states, of parameters and of inputs
     originals: tuple[Original, ...]  # the Python functions that it was traced from, to compare before a proof
+    dt: float = 0  # of a map; True if it is not stated
+    hold: Hold | None = None  # if the inputs are sampled. `program` is then the rate just after a sample.
     _values: dict[sp.Symbol, Value]
+    _varying: frozenset[str] = frozenset()  # the names of the disturbances
 
     def __init__(
         self,
@@ -67,10 +74,14 @@ class System:
         states: Any = None,
         inputs: Any = None,
         name: str = "",
+        dt: float | None = None,
+        disturbances: Mapping[Any, Any] | None = None,
     ) -> None:
         if not isinstance(parameters, Mapping | None):
             raise LyapunovError("parameters must be a dict from each parameter's symbol to its value.")
-        values = _values((parameters or {}).items())
+        disturbances, step = as_disturbances(disturbances), as_time_step(dt)
+        values = as_values([*(parameters or {}).items(), *disturbances.items()])
+        parameters = {**(parameters or {}), **disturbances} if disturbances else parameters
         if is_python_control(dynamics):
             x = state_symbols(dynamics, states)
             model = from_python_control(dynamics, x, values, inputs, _point(fixed_point, x))
@@ -84,6 +95,7 @@ class System:
         else:
             model = from_sympy(dynamics, states, values, inputs)
         self._set(model, fixed_point, name)
+        self.__dict__.update(dt=step, _varying=frozenset(map(state_name, disturbances)))
 
     @classmethod
     def from_function(
@@ -110,7 +122,7 @@ class System:
             given = [*p.values()]
         else:
             given = [] if p is None else list(p) if hasattr(p, "__len__") else [p]
-        values = _values(zip(numbered(parameter_names, "p", len(given), "parameter_names"), given, strict=True))
+        values = as_values(zip(numbered(parameter_names, "p", len(given), "parameter_names"), given, strict=True))
         return cls._of(from_function(f, x, values, u, p, _point(fixed_point, x)), fixed_point, name)
 
     @classmethod
@@ -124,10 +136,16 @@ class System:
         inputs: Sequence[Any] = (),
         name: str = "",
         originals: tuple[Original, ...] = (),
+        dt: float = 0,
+        varying: Iterable[str] = (),
     ) -> System:
-        """A system whose dynamics are a program of three columns: states, parameters and inputs."""
+        """A system whose dynamics are a program of three columns: states, parameters and inputs.
+
+        `varying` names the parameters that are disturbances.
+        """
         x, u = list(map(as_symbol, states)), list(map(as_symbol, inputs))
-        return cls._of(Model(x, _values(parameters.items()), u, program, None, originals), fixed_point, name)
+        system = cls._of(Model(x, as_values(parameters.items()), u, program, None, originals), fixed_point, name)
+        return system._with(dt=as_time_step(dt), _varying=frozenset(varying))
 
     @classmethod
     def _of(cls, model: Model, fixed_point: Any, name: str) -> System:
@@ -141,7 +159,7 @@ class System:
         self.__dict__.update(
             states=tuple(model.states),
             inputs=tuple(model.inputs),
-            _values=_values(model.parameters.items()),
+            _values=as_values(model.parameters.items()),
             fixed_point=_point(fixed_point, model.states),
             name=name,
             program=model.program,
@@ -164,6 +182,7 @@ class System:
 
     def __getstate__(self) -> dict[str, Any]:
         state = self.__dict__ | {"originals": ()}  # a copy elsewhere is the formula alone: few functions pickle
+        state.pop("_motion", None)
         if "dynamics" in state:  # sympy simplifies what it unpickles
             state["dynamics"] = to_steps(self.dynamics.values())
         return state
@@ -180,7 +199,7 @@ class System:
 
     @cached_property
     def dynamics(self) -> Mapping[sp.Symbol, sp.Expr]:
-        """Each state's time derivative."""
+        """Each state's time derivative, or in a map its next value."""
         return self._by_state(to_sympy(self.program, [self.states, list(self._values), self.inputs])[0])
 
     @property
@@ -211,8 +230,47 @@ class System:
 
     @property
     def ranges(self) -> dict[sp.Symbol, tuple[float, float]]:
-        """The parameters that are given as ranges."""
+        """The parameters that are given as ranges, with the disturbances."""
         return ByName({symbol: value for symbol, value in self._values.items() if isinstance(value, tuple)})
+
+    @property
+    def disturbances(self) -> dict[sp.Symbol, tuple[float, float]]:
+        """Those of the `ranges` in which the value may vary in time."""
+        return ByName({symbol: ends for symbol, ends in self.ranges.items() if symbol.name in self._varying})
+
+    @property
+    def sample_time(self) -> float | None:
+        return None if self.hold is None else self.hold.period
+
+    @property
+    def discrete(self) -> bool:
+        """Whether V is compared from one step to the next: in a map, and from sample to sample under a held input."""
+        return bool(self.dt) or self.hold is not None
+
+    @property
+    def period(self) -> float:
+        """The time that one unit of `motion` takes. It is 1 for a flow, and for a map with no stated time step."""
+        return float(self.sample_time or self.dt or 1)
+
+    @property
+    def motion(self) -> System:
+        """The flow whose rate is what moves the state: f itself, or in a `discrete` system x⁺ − x.
+
+        So its zeros are the equilibria. Under a held input it is a numerical solution, on which no proof rests.
+        """
+        return self._motion._with(_values=self._values, fixed_point=self.fixed_point) if self.discrete else self
+
+    @cached_property
+    def _motion(self) -> System:
+        x, p, u = variable(0, self.dim), variable(1, len(self._values)), variable(2, len(self.inputs))
+        step = self.program(x, p, u)[0] - x if self.hold is None else self.held_motion(x, p)
+        model = Model(list(self.states), self._values, list(self.inputs), Program([step]))
+        motion = System._of(model, self.fixed_point, self.name)
+        return motion._with(compiled=motion.compiled, slope=motion.slope, _varying=self._varying)
+
+    def held_motion(self, x: Term, p: Term, part: float = 1.0) -> Term:
+        assert self.hold is not None
+        return self.hold.motion(x, p, float(self.hold.speeds(self.fixed_point, self.nominal)), part)
 
     @property
     def why_unprovable(self) -> str | None:
@@ -233,7 +291,7 @@ class System:
         symbols = list(self._values)
         where = positions([key for key, _ in changes], [symbol.name for symbol in symbols], "parameters")
         changed = self._with(
-            _values=self._values | _values((symbols[i], v) for i, (_, v) in zip(where, changes, strict=True))
+            _values=self._values | as_values((symbols[i], v) for i, (_, v) in zip(where, changes, strict=True))
         )
         require_values(changed.parameters)
         return changed if self.inputs else changed.with_fixed_point(equilibrium.follow(self, changed.nominal))
@@ -242,12 +300,19 @@ class System:
         """f as a term. `ranges` stands for the parameters that have a range; without it they take their middles."""
         if u is None:
             self.require_closed_loop()
+        return self.program(x, self.parameter_column(ranges), as_term([]) if u is None else u)[0]
+
+    def parameter_column(self, ranges: Term | None = None) -> Term:
         free = {} if ranges is None else dict(zip(self.ranges, ranges.split(), strict=True))
-        values = [free.get(symbol, value) for symbol, value in zip(self._values, self.nominal, strict=True)]
-        return self.program(x, concat(values), as_term([]) if u is None else u)[0]
+        return concat(free.get(symbol, value) for symbol, value in zip(self._values, self.nominal, strict=True))
 
     def closed(
-        self, u: Term, originals: tuple[Original, ...] = (), used: Iterable[sp.Symbol] = (), name: str | None = None
+        self,
+        u: Term,
+        originals: tuple[Original, ...] = (),
+        used: Iterable[sp.Symbol] = (),
+        name: str | None = None,
+        sample_time: float | None = None,
     ) -> System:
         """The loop under inputs that are a term of its states and parameters.
 
@@ -259,7 +324,19 @@ class System:
         symbols = with_declarations([*self.states, *self._values], used)
         values = dict(zip(symbols[self.dim :], self._values.values(), strict=True))
         model = Model(symbols[: self.dim], values, [], Program(self.program(*columns)), None, originals)
-        return System._of(model, self.fixed_point, self.name if name is None else name)
+        loop = System._of(model, self.fixed_point, self.name if name is None else name)
+        hold = None if sample_time is None else self._hold(Program([u]), sample_time)
+        return loop._with(dt=self.dt, hold=hold, _varying=self._varying)
+
+    def _hold(self, law: Program, sample_time: float) -> Hold:
+        if self.dt:
+            raise LyapunovError("sample_time holds the inputs of a flow. This system is a map, with steps of its own.")
+        hold, names = Hold(self.program, law, require_number("sample_time", sample_time, above=0)), [*self._values]
+        values = concat(variable(2 + i) for i in range(len(names)))
+        for node in Program(law(variable(0, self.dim), values)).nodes:
+            if node.op == "input" and node.data >= 2 and names[node.data - 2].name in self._varying:
+                raise LyapunovError(f"A sampled controller must not read the disturbance {names[node.data - 2]}.")
+        return hold
 
     def require_closed_loop(self) -> None:
         if self.inputs:
@@ -284,7 +361,7 @@ class System:
     def __call__(self, points: Any, u: Any = None, *, parameters: Any = None) -> Any:
         """f at points of shape (..., n), for inputs `u` of shape (..., m) if the system has any.
 
-        `parameters` of shape (..., k) replaces the nominal values, point by point.
+        For a map that is the next state. `parameters` of shape (..., k) replaces the nominal values, point by point.
         """
         return self.compiled.at(as_points(points, self.dim), *self._arguments(u, parameters))
 
@@ -309,8 +386,15 @@ class System:
         return values, np.zeros(0) if u is None else as_points(u, len(self.inputs), "u")
 
     def __repr__(self) -> str:
-        lines = [f"d{state}/dt = {rate}" for state, rate in self.shown_dynamics.items()]
-        lines += [f"{s} in {list(v)}" if isinstance(v, tuple) else f"{s} = {v:g}" for s, v in self._values.items()]
+        form = "{}⁺ = {}" if self.dt else "d{}/dt = {}"
+        lines = [form.format(state, rate) for state, rate in self.shown_dynamics.items()]
+        for s, v in self._values.items():
+            varies = ", varying in time" * (s.name in self._varying)
+            lines.append(f"{s} in {list(v)}{varies}" if isinstance(v, tuple) else f"{s} = {v:g}")
+        if self.hold is not None:
+            lines.append(f"the controller is sampled every {self.period:g}, and held in between")
+        elif self.dt and self.dt is not True:
+            lines.append(f"time step: {self.dt:g}")
         if self.inputs:
             lines.append(f"inputs: {', '.join(map(str, self.inputs))}")
         lines.append(f"fixed point: {equilibrium.show(self.fixed_point)}")
@@ -326,18 +410,3 @@ def _point(point: Any, states: Sequence[sp.Symbol]) -> np.ndarray:
         )
         point = [given.get(i, 0) for i in range(len(states))]
     return as_vector(np.zeros(len(states)) if point is None else point, "fixed_point", len(states))
-
-
-def _values(pairs: Iterable[tuple[Any, Any]]) -> dict[sp.Symbol, Value]:
-    values = [(as_symbol(key), _value(state_name(key), value)) for key, value in pairs]
-    require_distinct([symbol for symbol, _ in values])
-    return dict(values)
-
-
-def _value(name: str, value: Any) -> Value:
-    if not isinstance(value, list | tuple) and np.ndim(value) == 0:
-        return require_number(f"The parameter {name}", value)
-    low, high = as_vector(value, f"The range of {name}", 2).tolist()
-    if low > high:
-        raise LyapunovError(f"The range of {name} must be (low, high), not ({low:g}, {high:g}).")
-    return low if low == high else (low, high)

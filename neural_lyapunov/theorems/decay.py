@@ -89,7 +89,7 @@ class Schedule(NamedTuple):
         last, ball = self.last.ellipsoid, None
         if contraction_time(self.last, tolerance) == 0:
             radius = min(tolerance / WIDER - self.last.offset * reach(self.last), EXTREME)
-            ball = Ellipsoid(last.center, np.eye(len(last.center)), radius)
+            ball = Ellipsoid.of(last.center, np.eye(len(last.center)), radius)
         whole = Leg(setting.dynamics.over(core.ranges), setting, core, claim.level, last, ball)
         halves = whole._replace(target=core.ellipsoid, ball=None), whole._replace(level=-math.inf)
         return [leg for leg in (halves if self.by_core else [whole]) if leg.parts]

@@ -15,8 +15,8 @@ from ..graph.arrays import like
 from ..graph.terms import Term, apply
 from ..problem import Problem
 from ..sets.sampling import make_generator
-from ..systems.equilibrium import decay_rate
 from ..systems.simulation import simulate
+from ..systems.stability import decay_rate
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 

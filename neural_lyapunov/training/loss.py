@@ -18,7 +18,8 @@ from ..graph.tape.recording import Input
 from ..graph.terms import Program, Term, apply, as_term, variable
 from ..problem import Problem
 from ..sets.sampling import make_generator
-from ..systems.equilibrium import decay_rate, follow
+from ..systems.equilibrium import follow
+from ..systems.stability import decay_rate
 from .declared import excesses, other_charges
 from .live import LiveNetwork, LiveProgram, joined, trainable
 from .speed_limit import slowed, speed_limit
@@ -57,7 +58,7 @@ class Loss:
         self.centers = system.fixed_point[None]
         first = next(network.parameters(), torch.zeros(()))
         self.members = first.new_zeros(1, dtype=torch.long)  # where those systems stand among all that are trained on
-        formulas = Formulas(spec.structure, network, n, self._run)
+        formulas = Formulas(spec.structure, network, n, self._run, system.discrete)
         x, y, x0 = variable(0, n), variable(1, n), variable(2, n) if self.moving else as_term(system.fixed_point)
         self.controlled = formulas.control is not None
 

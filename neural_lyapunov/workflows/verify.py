@@ -125,7 +125,7 @@ class _Question:
     def _search(self, radius: float, budget: Budget) -> tuple[Verdict, float]:
         """The verdict outside a ball, and the work that it took."""
         x0 = self.system.fixed_point
-        margin = replace(self.margin, without=Ellipsoid(x0, np.eye(len(x0)), radius) if radius else None)
+        margin = replace(self.margin, without=Ellipsoid.of(x0, np.eye(len(x0)), radius) if radius else None)
         search = self.checker.search(margin, budget, base=0.0, tolerance=0.5)
         found, task = search.run(budget.work), search.task
         if found.bound >= self.needed:

@@ -8,7 +8,7 @@ import torch
 
 import neural_lyapunov as nl
 from examples.meta_nlf.rows import read_rows
-from neural_lyapunov.systems.equilibrium import decay_rate
+from neural_lyapunov.systems.stability import decay_rate
 from tests.benchmarks.timing import shown
 from tests.support.logs import solution
 

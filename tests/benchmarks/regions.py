@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 import neural_lyapunov as nl
-from neural_lyapunov.systems.equilibrium import decay_rate
+from neural_lyapunov.systems.stability import decay_rate
 from tests.benchmarks.timing import CONDITIONS, timed
 from tests.support.judging import Judge
 from tests.support.policies import PENDULUM, SWING, pendulum_field, trained_policy

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import neural_lyapunov as nl
-from neural_lyapunov.systems.equilibrium import decay_rate
+from neural_lyapunov.systems.stability import decay_rate
 from tests.benchmarks.regions import PUBLISHED
 from tests.benchmarks.timing import problem, timed
 from tests.support.settling import simulated

@@ -92,7 +92,7 @@ def test_a_fixed_point_that_is_no_float_leaves_no_hole():
 
 @pytest.mark.parametrize("domain", [nl.Box([-1, -2, 5], [3, 0.5, 6]), nl.Ball([0.5, 0, 5], 2)], ids=["box", "ball"])
 def test_an_aligned_frame_covers_the_domain(domain):
-    shape = Ellipsoid(np.array([0.2, -0.3, 5.5]), np.random.default_rng(0).normal(size=(3, 3)) * [1, 30, 0.1], 1.0)
+    shape = Ellipsoid.of(np.array([0.2, -0.3, 5.5]), np.random.default_rng(0).normal(size=(3, 3)) * [1, 30, 0.1], 1.0)
     frame = Compiled(Program([shape.cover_of(domain, variable(0, 3)).point])).at
     edge = domain.to_boundary(domain.sample(2000, torch.Generator().manual_seed(0)))[0].numpy()
     corners = domain.project(torch.tensor(list(itertools.product(*np.c_[domain.lower, domain.upper])))).numpy()
@@ -189,7 +189,7 @@ def test_covering_a_range():
 def test_the_volume_of_an_ellipsoid_about_a_small_round_core(dim, size):
     states = sp.symbols(f"x:{dim}")
     V = program_of([sum((i + 1) * s**2 for i, s in enumerate(states))], states)
-    core = Core(np.zeros((0, 2)), Ellipsoid(np.zeros(dim), np.eye(dim), 0.2), 0.2)
+    core = Core(np.zeros((0, 2)), Ellipsoid.of(np.zeros(dim), np.eye(dim), 0.2), 0.2)
     claim = Claim(nl.System({s: -s for s in states}), cube(size, dim), V, 1.0, (core,), 0.0)
     exact = math.pi ** (dim / 2) / math.gamma(dim / 2 + 1) / math.sqrt(math.factorial(dim))
     assert nl.Certificate(claim).volume() == pytest.approx(exact, rel=0.002 if dim < 3 else 0.02)

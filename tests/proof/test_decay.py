@@ -26,7 +26,7 @@ OSCILLATOR = nl.System({x: y, y: -x - y})
 
 
 def interval(radius):
-    return Ellipsoid(np.zeros(1), np.eye(1), radius)
+    return Ellipsoid.of(np.zeros(1), np.eye(1), radius)
 
 
 def by_hand(system, V, level, radius, domain):
@@ -75,7 +75,7 @@ def test_the_rate_of_a_linear_system():
 @pytest.mark.parametrize("dim", [1, 3, 10])
 def test_a_region_that_is_the_ellipsoid_alone(dim):
     system = nl.System({s: -2 * s for s in sp.symbols(f"s:{dim}")})
-    core = Core(np.zeros((0, 2)), Ellipsoid(np.zeros(dim), np.eye(dim), 0.9), 0.9)
+    core = Core(np.zeros((0, 2)), Ellipsoid.of(np.zeros(dim), np.eye(dim), 0.9), 0.9)
     region = nl.Certificate(Claim(system, cube(1, dim), Program([variable(0, dim).sum()]), -math.inf, (core,), 0.0))
     exact = math.log(0.9 / 0.1) / 2
     assert exact <= region.settling_time(0.1) <= 1.5 * exact

@@ -62,7 +62,7 @@ def test_volumes_that_no_float_holds(unit):
     assert ball.log_volume == pytest.approx(float(mpmath.log(exact))) and ball.volume == float(exact)
     assert domain.log_volume == pytest.approx(n * np.log(2 * unit)) and domain.volume == float(exact)
 
-    small = Core(np.zeros((0, 2)), Ellipsoid(np.zeros(n), np.eye(n), unit / 2), unit / 2)
+    small = Core(np.zeros((0, 2)), Ellipsoid.of(np.zeros(n), np.eye(n), unit / 2), unit / 2)
     for level, volume in ((unit**2, exact), (-np.inf, exact / 2**n), (-5e-324, exact / 2**n)):
         claim = Claim(system, domain, program_of(np.eye(n), system), level, (small,), 0.0)
         region = nl.Certificate(claim)

@@ -70,7 +70,7 @@ def test_only_points_next_to_the_level_are_enclosed(monkeypatch):
 
 
 def test_the_rim_of_a_thin_ellipsoid():
-    shape = Ellipsoid(np.array([0.1, -0.3]), np.array([[1e4, 1e4 + 1], [0.3, -0.7]]), 0.9)
+    shape = Ellipsoid.of(np.array([0.1, -0.3]), np.array([[1e4, 1e4 + 1], [0.3, -0.7]]), 0.9)
     exact, rim = np.vectorize(Fraction), shape.center + 0.9 * rays() @ shape.inverse.T
     outside = (((exact(rim) - exact(shape.center)) @ exact(shape.matrix.T)) ** 2).sum(1) > Fraction(0.9) ** 2
     assert shape.valid and (shape.norms(rim)[outside] <= 0.9).any() and not shape.holds(rim, rim)[outside].any()

@@ -7,7 +7,8 @@ import pytest
 import sympy as sp
 
 import neural_lyapunov as nl
-from neural_lyapunov.systems.equilibrium import settle, stable_linearisation
+from neural_lyapunov.systems.equilibrium import settle
+from neural_lyapunov.systems.stability import stable_linearisation
 
 x, y, p = sp.symbols("x y p")
 
@@ -120,7 +121,7 @@ def test_a_fixed_point_with_no_equilibrium_near_it_is_not_sent_far_away(rate, me
     [
         ({x: x}, "unstable.*eigenvalue 1\\."),
         ({x: x / 10000 - x**3}, "unstable.*eigenvalue 0.0001"),
-        ({x: y - x**3, y: -x - y**3}, "decides nothing.*0 ± 1i.*train.*verify"),
+        ({x: y - x**3, y: -x - y**3}, "decides nothing.*0 ± 1i"),
         ({x: -(x**3)}, "decides nothing"),
         ({x: 0.3 * x - 0.9 * y, y: 0.1 * x - 0.3 * y}, "decides nothing"),
         ({x: -sp.sqrt(x)}, "no finite derivative"),
