@@ -15,7 +15,15 @@ from ..frontends.verbatim import verbatim
 
 X, X0 = sp.Symbol("x"), sp.Symbol("x_0")
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉", "_")
-_LATEX_NAMES = {"V": "V", "V̇": r"\dot V", "φ": r"\varphi", "φc": r"\varphi^c", "ρ": r"\rho", "σ": r"\sigma"}
+_LATEX_NAMES = {
+    "x⁺": "x^{+}",
+    "V": "V",
+    "V̇": r"\dot V",
+    "φ": r"\varphi",
+    "φc": r"\varphi^c",
+    "ρ": r"\rho",
+    "σ": r"\sigma",
+}
 
 
 class Formula(NamedTuple):
@@ -27,6 +35,14 @@ class Formula(NamedTuple):
 
 class Norm(sp.Function):
     """The Euclidean length of a vector."""
+
+
+class Difference(sp.Function):
+    """V(x⁺) − V(x). It is one term, so that its two parts stay together."""
+
+
+class Bracketed(sp.Function):
+    """A `Difference` as a factor."""
 
 
 def in_vectors(e: Any, x: np.ndarray, x0: np.ndarray) -> Any:
@@ -74,6 +90,18 @@ def in_vectors(e: Any, x: np.ndarray, x0: np.ndarray) -> Any:
     return walk(e) if isinstance(e, sp.Basic) else e
 
 
+def as_difference(e: Any) -> Any:
+    """A formula that has been through `in_vectors`, with V(x⁺) − V(x) in the place of V̇(x). Other things pass as is."""
+    if not isinstance(e, sp.Basic):
+        return e
+    if isinstance(e, AppliedUndef) and e.name == "V̇":
+        return Difference(*e.args)
+    args = [as_difference(arg) for arg in e.args]
+    if isinstance(e, sp.Mul | sp.Pow):
+        args = [Bracketed(arg) if isinstance(arg, Difference) else arg for arg in args]
+    return e if args == list(e.args) else verbatim(e.func, *args)
+
+
 def _is_extreme(e: sp.Expr) -> bool:
     return bool(e.is_Float and e and not 1e-6 < abs(e) < 1e6)
 
@@ -87,7 +115,7 @@ def _ordered_terms(e: sp.Add) -> list[sp.Expr]:
     """Added terms before subtracted ones, and among them V̇, V, numbers, the network and the rest."""
 
     def rank(term: sp.Expr) -> tuple[bool, ...]:
-        names = {call.name for call in term.atoms(AppliedUndef)}
+        names = {call.name for call in term.atoms(AppliedUndef)} | ({"V̇"} if term.has(Difference) else set())
         return term.could_extract_minus_sign(), "V̇" not in names, "V" not in names, not term.is_Number, not names
 
     return sorted(e.as_ordered_terms(), key=rank)
@@ -118,6 +146,12 @@ class _Text(StrPrinter):
             return self._print(e.args[0]).join("‖‖" if isinstance(e, Norm) else "||")
         return f"{name}({self.stringify(e.args, ', ')})"
 
+    def _print_Difference(self, e: Difference) -> str:
+        return f"V({'⁺, '.join(map(self._print, e.args))}⁺) - V({self.stringify(e.args, ', ')})"
+
+    def _print_Bracketed(self, e: Bracketed) -> str:
+        return f"({self._print(e.args[0])})"
+
     def _print_LatticeOp(self, e: sp.Expr) -> str:
         return f"{e.func.__name__.lower()}({self.stringify(sorted(e.args, key=sp.default_sort_key), ', ')})"
 
@@ -145,6 +179,13 @@ class _Latex(LatexPrinter):
         inner = ", ".join(map(self._print, e.args))
         call = rf"\lVert {inner} \rVert" if isinstance(e, Norm) else f"{self._print_Symbol(e)}({inner})"
         return call if exp is None else f"{call}^{{{exp}}}"
+
+    def _print_Difference(self, e: Difference) -> str:
+        states = list(map(self._print, e.args))
+        return f"V({'^+, '.join(states)}^+) - V({', '.join(states)})"
+
+    def _print_Bracketed(self, e: Bracketed, exp: str | None = None) -> str:
+        return rf"\left({self._print(e.args[0])}\right)" + ("" if exp is None else f"^{{{exp}}}")
 
 
 def as_text(part: Any) -> str:

@@ -12,21 +12,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..clock import tick
 from ..errors import LyapunovError, require_count, require_number, require_type
 from ..graph.arrays import as_points, as_vector, real_array, usable_device
-from .stepping import ENTRIES, Stepper, Trial, pick, pick_parameters
+from .rates import Rates
+from .runs import STATUSES, Integration, Iteration, Watch
+from .signals import Disturbances, with_disturbances
+from .stepping import Stepper
 from .system import System
-
-Watch = Callable[[Tensor, Tensor, Tensor, Tensor, Tensor], Tensor | None]
-
-STATUSES = ("finished", "stopped", "diverged", "undecided")
-_FINISHED, _STOPPED, _DIVERGED, _UNDECIDED = range(4)
-ESCAPE = 1e15  # a state has diverged at this multiple of 1 + the sizes of its start and the fixed point
-BLOW_UP = 1e4  # where the step size collapses, a rate this many times the first one marks a singularity
-PROBE_EVERY = 8  # rounds between estimates of the stiffness
-STIFF = 2.0  # a step of this many of the fastest time constants follows a slower motion than the one limiting it
-WORTH_SWITCHING = 200  # explicit steps that must remain, for implicit ones to repay their cost
 
 
 @runtime_checkable
@@ -49,7 +41,8 @@ class Simulation:
         states: the states at `times`, (N, len(times), n), NaN after a trajectory's end. None without `times`.
         times: the times that were asked for, or None.
         system: the system that was simulated.
-        parameters: the values that its parameters had, (N, k) or (k,).
+        parameters: the values that its parameters had, (N, k) or (k,). A disturbance that was given as a function
+            stands here at its nominal value.
     """
 
     final: Any
@@ -82,12 +75,15 @@ def simulate(
     max_step: float = math.inf,
     max_steps: int = 50_000,
     parameters: Any = None,
+    disturbances: Disturbances | None = None,
     watch: Watch | None = None,
     device: str | torch.device | None = None,
 ) -> Simulation:
     """Integrate a system from each start, from time 0 to `duration`. No gradient passes through it.
 
     A start is stepped by an explicit Runge-Kutta pair, and by a linearly implicit method for as long as it is stiff.
+    Under a held input a step ends at every sample. A map takes the whole steps that fit into `duration`, each of the
+    time `system.period`, and has no use for `rtol`, `atol` and `max_step`.
 
     Args:
         system: a system without inputs, or an `ODEFunction`, whose p is then `parameters`.
@@ -96,9 +92,15 @@ def simulate(
         rtol: the error allowed in a step, relative to each state's distance from the system's fixed point.
         atol: the absolute error allowed on top of that: one number, or one for each state.
         times: increasing times in [0, duration] at which to report the states. They do not alter the steps.
+            For a map, each has the state of the last step at or before it.
         max_step: the longest step.
         max_steps: how many steps a start may try before it is given up as undecided.
         parameters: values in the place of the system's own, of shape (N, k), or (k,) for all starts.
+        disturbances: what they are in this run, within their bounds or not; by default the middles of the bounds. Give
+            numbers, of shape (d,) or (N, d); or a function `w(t)` or `w(t, x)` of times (M,) and states (M, n), which
+            returns (M, d) or a list of d arrays (M,); or a dict with a number, N numbers or a function for each name.
+            A function gets tensors if the starts are. One that cannot take a batch is called for one start at a time.
+            With a function, no step of a flow is longer than a hundredth of `duration`.
         watch: `watch(index, t, x_before, x_after, dt)` is called after each round of steps, for the M starts whose
             step was accepted. `index` is their positions among the starts, `t` the times after the step and `dt`
             the step sizes, all tensors of shape (M,); the states are (M, n). It must not change them. It returns
@@ -120,145 +122,38 @@ def simulate(
     x = _columns(starts, "starts", device)
     p = _parameters(system, parameters, batch, x.device)
     rtol, atol = require_number("rtol", rtol, least=1e-14), _atol(atol, system.dim)
-    stepper = Stepper(system, rtol, atol, x.device)
+    times = None if times is None else x.new_tensor(_times(times, duration))
 
     def export(values: Tensor, *shape: int) -> Any:
         values = values.reshape(shape).clone(memory_format=torch.contiguous_format)
         return values.to(starts.device) if isinstance(starts, Tensor) else values.cpu().numpy()
 
     with torch.no_grad():
-        record = None if times is None else _Record(x.new_tensor(_times(times, duration)), x)
-        run = _Run(stepper, x, p, duration, max_step, float(np.abs(system.fixed_point).max()))
-        for count in range(1, max_steps + 1):
-            tick()
-            if not len(run.index):
-                break
-            run.advance(watch, record, probe=count % PROBE_EVERY == 0)
-        run.retire(torch.ones_like(run.stiff), torch.full_like(run.index, _UNDECIDED))
+        p, signals = with_disturbances(system, disturbances, p, x, batch, isinstance(starts, Tensor))
+        rates = Rates(system, signals)
+        run = (
+            Iteration(rates, x, p, duration, times)
+            if system.dt
+            else Integration(Stepper(rates, rtol, atol, x.device), x, p, duration, times, max_step)
+        )
+        run.complete(watch, max_steps)
         states = None
-        if record is not None:
-            states = export(record.states(stepper, p, run.time), *batch, len(record.times), system.dim)
-            times = export(record.times, -1)
+        if times is not None:
+            states, times = export(run.states(), *batch, len(times), system.dim), export(times, -1)
     status = np.array(STATUSES)[run.status.cpu().numpy()].reshape(batch)
     final, time = export(run.final.T, *batch, system.dim), export(run.time, *batch)
     starts, parameters = export(x.T, *starts.shape), export(p.T, *(batch if p.shape[1] != 1 else ()), len(p))
     settings = {"rtol": rtol, "atol": atol, "max_step": max_step, "max_steps": max_steps, "device": x.device}
-    repeat = partial(simulate, system, starts, duration, parameters=parameters, **settings)
+    repeat = partial(
+        simulate,
+        system,
+        starts,
+        duration,
+        parameters=parameters,
+        disturbances=disturbances if signals else None,
+        **settings,
+    )
     return Simulation(final, time, status, states, times, system, parameters, repeat)
-
-
-class _Run:
-    """The trajectories still under way, and the outcomes of the others."""
-
-    def __init__(self, stepper: Stepper, x: Tensor, p: Tensor, duration: float, max_step: float, center: float) -> None:
-        self.stepper, self.duration, self.max_step = stepper, duration, max_step
-        self.index = torch.arange(x.shape[1], device=x.device)
-        self.x, self.p, self.t = x, p, x.new_zeros(x.shape[1])
-        self.rate = stepper.rate(x, p)
-        self.stiff = torch.zeros_like(self.index, dtype=torch.bool)
-        self.contested = self.stiff  # whether the last probe spoke for the other method
-        self.h = stepper.first_step(x, self.rate).clamp_max(duration / 100)
-
-        self.final, self.time, self.status = x.clone(), self.t.clone(), self.index.clone()
-        self.size_limit = ESCAPE * (1 + center + x.abs().amax(0))
-        self.rate_limit = BLOW_UP * self.rate.abs().amax(0)
-        self.retire(torch.full_like(self.stiff, duration == 0), torch.full_like(self.index, _FINISHED))
-
-    def advance(self, watch: Watch | None, record: _Record | None, *, probe: bool) -> None:
-        """Try one step of every trajectory."""
-        remaining = self.duration - self.t
-        h = torch.minimum(self.h.clamp_max(self.max_step), remaining)
-        trial = self.stepper(self.x, self.rate, h, self.p, self.stiff, probe=probe)
-        accepted = trial.slack >= 1
-        before, arrived = self.x, accepted & (h >= remaining)
-        self.x = torch.where(accepted, trial.x, before)
-        self.rate = torch.where(accepted, trial.rate, self.rate)
-        self.t = torch.addcmul(self.t, h, accepted).masked_fill_(arrived, self.duration)
-        self.h = h * (0.9 * trial.slack).clamp_(0.2, 10)
-        if probe:
-            self._choose_method(trial)
-        if record is not None:
-            record.note(self.index, self.t, self.x, self.stiff)
-
-        stopped = torch.zeros_like(accepted) if watch is None else self._ask(watch, accepted, before, h)
-        ended = arrived | stopped
-        escaped = collapsed = None
-        if probe:  # neither state passes by itself, so they need not be looked for in every round
-            escaped = self.x.abs().amax(0) > self.size_limit[self.index]
-            collapsed = self.h <= 2e-15 * self.t + 1e-100 * self.duration
-            ended = ended | escaped | collapsed
-        if ended.any():
-            status = torch.where(arrived, _FINISHED, _UNDECIDED)
-            if escaped is not None and collapsed is not None:
-                singular = collapsed & ~arrived & (self.rate.abs().amax(0) > self.rate_limit[self.index])
-                status.masked_fill_(escaped | singular, _DIVERGED)
-            self.retire(ended, status.masked_fill_(stopped, _STOPPED))
-
-    def _choose_method(self, trial: Trial) -> None:
-        """Change the method of the trajectories for which two probes in a row speak against it."""
-        held_back = (trial.stiffness > STIFF) & (self.duration - self.t > WORTH_SWITCHING * self.h)
-        contested = torch.where(self.stiff, trial.stiffness < STIFF / 2, held_back)
-        switch = contested & self.contested
-        self.stiff, self.contested = self.stiff ^ switch, contested ^ switch
-
-    def _ask(self, watch: Watch, accepted: Tensor, before: Tensor, h: Tensor) -> Tensor:
-        """Which trajectories the watch stops."""
-        stopped = torch.zeros_like(accepted)
-        moved = accepted.nonzero()[:, 0]
-        if not len(moved):
-            return stopped
-        seen = [self.index, self.t, before, self.x, h]
-        index, t, before, after, h = seen if len(moved) == len(accepted) else [pick(item, moved) for item in seen]
-        marks = watch(index, t, before.T, after.T, h)
-        if marks is None:
-            return stopped
-        marks = torch.as_tensor(marks, device=moved.device)
-        if marks.dtype != torch.bool or marks.shape != moved.shape:
-            raise LyapunovError(
-                f"watch must return None or a boolean mask of shape ({len(moved)},), not {marks.dtype} values of "
-                f"shape {tuple(marks.shape)}."
-            )
-        return stopped.index_copy_(0, moved, marks)
-
-    def retire(self, ended: Tensor, status: Tensor) -> None:
-        """Keep the outcome of the trajectories that have ended, and drop them from the batch."""
-        gone, kept = ended.nonzero()[:, 0], (~ended).nonzero()[:, 0]
-        where = pick(self.index, gone)
-        for outcome, values in ((self.final, self.x), (self.time, self.t), (self.status, status)):
-            outcome.index_copy_(-1, where, pick(values, gone))
-        self.p = pick_parameters(self.p, kept)
-        self.index, self.x, self.rate, self.t, self.h, self.stiff, self.contested = (
-            pick(values, kept) for values in (self.index, self.x, self.rate, self.t, self.h, self.stiff, self.contested)
-        )
-
-
-class _Record:
-    """The states at given times, each by a shortened step from the last accepted state before it.
-
-    That is as accurate as the steps themselves, for every method, and all of them are taken together at the end.
-    """
-
-    def __init__(self, times: Tensor, x: Tensor) -> None:
-        self.times = times
-        shape = x.shape[1], len(times) + 1  # the last slot takes what comes after all the times
-        self.x, self.t = x.new_zeros(*shape, len(x)), x.new_full(shape, -1.0)
-        self.stiff = x.new_zeros(shape, dtype=torch.bool)
-        self.x[:, 0], self.t[:, 0] = x.T, 0
-
-    def note(self, index: Tensor, t: Tensor, x: Tensor, stiff: Tensor) -> None:
-        slot = index, torch.searchsorted(self.times, t)
-        self.x[slot], self.t[slot], self.stiff[slot] = x.T, t, stiff
-
-    def states(self, stepper: Stepper, p: Tensor, ends: Tensor) -> Tensor:
-        origin, slots = self.t[:, :-1].cummax(1)
-        states = torch.full_like(self.x[:, :-1], torch.nan)
-        for pairs in (self.times <= ends[:, None]).nonzero().split(ENTRIES // states.shape[2]):
-            start, time = pairs.T
-            source = start, slots[start, time]
-            x, h, own = self.x[source].T.contiguous(), self.times[time] - origin[start, time], pick_parameters(p, start)
-            stepped = stepper(x, stepper.rate(x, own), h, own, self.stiff[source]).x
-            states[start, time] = torch.where(h > 0, stepped, x).T
-        return states
 
 
 def _first_row(values: Any, name: str) -> np.ndarray:

@@ -13,7 +13,7 @@ import torch
 from scipy.integrate import DOP853, RK45
 from torch import Tensor
 
-from .system import System
+from .rates import Rates, Setting, pick
 
 HIGH_ORDER_BELOW = 1e-6  # the relative tolerance under which order 8 needs fewer evaluations than order 5
 ENTRIES = 2**18  # numbers in the states, or the Jacobians, of one pass: this bounds the memory of any batch
@@ -36,6 +36,9 @@ _C = [
     [34.19095006749676, 15.49671153725963, 54.74760875964130, 14.16005392148534],
     [34.62605830930532, 15.30084976114473, 56.99955578662667, 18.40807009793095, -5.714285714285717],
 ]
+# The same stages for the time, as a state whose rate is 1, in units of h; and the share of the step at which each is.
+_TIME_STAGES = [0.25, -0.5, -0.023504, -0.0362, 0.0, 0.0]
+_SHARES = [0.75, 0.21, 0.63, 1.0, 1.0]
 
 
 class Trial(NamedTuple):
@@ -48,25 +51,21 @@ class Trial(NamedTuple):
 
 
 class Stepper:
-    """Steps of one system at one tolerance. `p` is always the parameters, of shape (k, M), or (k, 1) for all."""
+    """Steps of one system at one tolerance."""
 
-    def __init__(self, system: System, rtol: float, atol: np.ndarray, device: torch.device) -> None:
+    def __init__(self, rates: Rates, rtol: float, atol: np.ndarray, device: torch.device) -> None:
         tensor = partial(torch.tensor, dtype=torch.float64, device=device)
-        self._system, self._rtol = system, rtol
+        self.rate, self._rtol, system = rates, rtol, rates.system
         self._center = tensor(system.fixed_point[:, None])
         # No error can be held below the spacing of floats at the fixed point.
         self._atol = tensor((atol + 8 * np.spacing(np.abs(system.fixed_point)))[:, None])
-        self._no_inputs = tensor(np.zeros((0, 1)))
         self._high = rtol < HIGH_ORDER_BELOW
         method = DOP853 if self._high else RK45
         self._weights = [tensor(row[:i]) for i, row in enumerate(method.A) if i] + [tensor(method.B)]
+        self._shares = [*method.C[1:].tolist(), 1.0]  # of the step, at which each stage is
         self._estimators = tensor(np.array([DOP853.E5, DOP853.E3] if self._high else [RK45.E]))
         self._order = method.error_estimator_order + 1
         self._rodas = [tensor([a, c]) for a, c in zip(_A, _C, strict=True)]
-
-    def rate(self, x: Tensor, p: Tensor) -> Tensor:
-        rate = self._system.compiled.tensors(x, p, self._no_inputs)[0]
-        return rate if rate.shape == x.shape else rate.expand_as(x)
 
     def first_step(self, x: Tensor, rate: Tensor) -> Tensor:
         """A step size that moves x by a hundredth of its distance from the fixed point; 0 where f is undefined."""
@@ -78,23 +77,23 @@ class Stepper:
         """The error allowed in each state. It is relative to the fixed point, so that moving both changes nothing."""
         return torch.add(self._atol, (x - self._center).abs_(), alpha=self._rtol)
 
-    def __call__(self, x: Tensor, rate: Tensor, h: Tensor, p: Tensor, stiff: Tensor, *, probe: bool = False) -> Trial:
+    def __call__(self, x: Tensor, rate: Tensor, h: Tensor, at: Setting, stiff: Tensor, *, probe: bool = False) -> Trial:
         """A step of size h from x, implicit where `stiff`. The stiffness is estimated only if `probe` is set."""
         n, count = x.shape
         if 0 < x.numel() <= ENTRIES and not stiff.any():
-            return self._explicit(x, rate, h, p, probe)
+            return self._explicit(x, rate, h, at, probe)
         if 0 < x.numel() * n <= ENTRIES and stiff.all():
-            return self._implicit(x, rate, h, p, probe)
+            return self._implicit(x, rate, h, at, probe)
         trial = Trial(x.new_empty(n, count), x.new_empty(n, count), h.new_empty(count), h.new_empty(count))
         for method, chosen, size in ((self._explicit, ~stiff, n), (self._implicit, stiff, n * n)):
             for i in chosen.nonzero()[:, 0].split(ENTRIES // size):
                 if len(i):
-                    part = method(pick(x, i), pick(rate, i), pick(h, i), pick_parameters(p, i), probe)
+                    part = method(pick(x, i), pick(rate, i), pick(h, i), at.of(i), probe)
                     for whole, values in zip(trial, part, strict=True):
                         whole.index_copy_(-1, i, values)
         return trial
 
-    def _explicit(self, x: Tensor, rate: Tensor, h: Tensor, p: Tensor, probe: bool) -> Trial:
+    def _explicit(self, x: Tensor, rate: Tensor, h: Tensor, at: Setting, probe: bool) -> Trial:
         """Dormand and Prince's pair. Its last stage is f at the new state, and the one before is at the same time."""
         stages = x.new_empty(len(self._weights) + 1, *x.shape)
         flat = stages.view(len(stages), -1).T
@@ -102,7 +101,7 @@ class Stepper:
         y = x
         for i, weights in enumerate(self._weights, 1):
             earlier, y = y, torch.addcmul(x, h, torch.mv(flat[:, :i], weights).view(x.shape))
-            stages[i] = self.rate(y, p)
+            stages[i] = self.rate(y, at, h, self._shares[i - 1])
         scale = self._scale(x, y)
         squares = (self._estimators @ flat.T).view(-1, *x.shape).div_(scale).square_().sum(1)
         error = squares[0]
@@ -114,23 +113,25 @@ class Stepper:
             stiffness = h * change.sqrt_()
         return Trial(y, stages[-1], _slack(error * h * h / len(x), self._order), stiffness)
 
-    def _implicit(self, x: Tensor, rate: Tensor, h: Tensor, p: Tensor, probe: bool) -> Trial:
-        jacobian = self._jacobian(x, p)
+    def _implicit(self, x: Tensor, rate: Tensor, h: Tensor, at: Setting, probe: bool) -> Trial:
+        jacobian = self.rate.jacobian(x, rate, at)
+        drift = h * self.rate.drift(x, rate, at, h) if self.rate.signals else None
         matrix = -jacobian
         matrix.diagonal(dim1=1, dim2=2).add_((1 / (_GAMMA * h))[:, None])
         factors, pivots, _ = torch.linalg.lu_factor_ex(matrix)  # a singular matrix gives a rejected step
 
-        def solve(right: Tensor) -> Tensor:
+        def solve(right: Tensor, stage: int) -> Tensor:
+            right = right if drift is None else torch.add(right, drift, alpha=_TIME_STAGES[stage])
             return torch.linalg.lu_solve(factors, pivots, right.T[..., None])[..., 0].T
 
         stages = x.new_empty(len(self._rodas) + 1, *x.shape)
-        stages[0] = solve(rate)
+        stages[0] = solve(rate, 0)
         for i, weights in enumerate(self._rodas, 1):
             shift, memory = (weights @ stages[:i].view(i, -1)).view(2, *x.shape)
             y = x + shift
-            stages[i] = solve(torch.addcdiv(self.rate(y, p), memory, h))
+            stages[i] = solve(torch.addcdiv(self.rate(y, at, h, _SHARES[i - 1]), memory, h), i)
         y = y + stages[-1]
-        rate = self.rate(y, p)
+        rate = self.rate(y, at, h, 1.0)
         # 0·rate is NaN where f is undefined at the new state, which the stages have not seen.
         error = (stages[-1] / self._scale(x, y) + 0 * rate).square_().mean(0)
         stiffness = h
@@ -141,23 +142,6 @@ class Stepper:
     def _scale(self, x: Tensor, y: Tensor) -> Tensor:
         return torch.maximum(self._tolerance(x), self._tolerance(y))
 
-    def _jacobian(self, x: Tensor, p: Tensor) -> Tensor:
-        """∂f/∂x, of shape (M, n, n). An entry that is not finite counts as 0, and is left to the error estimate."""
-        n, count = x.shape
-        axes = torch.eye(n, dtype=x.dtype, device=x.device).repeat_interleave(count, 1)
-        p = p.repeat(1, n) if p.shape[1] > 1 else p
-        (slopes,) = self._system.slope.tensors(x.repeat(1, n), p, self._no_inputs, axes, self._no_inputs)
-        return slopes.expand_as(axes).reshape(n, n, count).permute(2, 0, 1).nan_to_num(0.0, 0.0, 0.0)
-
 
 def _slack(squared_error: Tensor, order: int) -> Tensor:
     return squared_error.log_().mul_(-0.5 / order).exp_().nan_to_num_(0.0)
-
-
-def pick(columns: Tensor, index: Tensor) -> Tensor:
-    """Some trajectories' columns. On the last axis, gather is several times faster than indexing."""
-    return columns.gather(-1, index.expand(*columns.shape[:-1], -1))
-
-
-def pick_parameters(p: Tensor, index: Tensor) -> Tensor:
-    return pick(p, index) if p.shape[1] > 1 else p

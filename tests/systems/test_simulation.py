@@ -12,6 +12,7 @@ import torch
 
 import neural_lyapunov as nl
 from neural_lyapunov.systems import stepping
+from neural_lyapunov.systems.rates import Rates, Setting
 
 x, y, k = sp.symbols("x y k")
 DECAY = nl.System({x: -k * x}, {k: 1.0})
@@ -56,10 +57,11 @@ def test_the_error_follows_the_tolerance_at_the_end_and_between_the_steps(rtol):
     ("rtol", "stiff", "order", "h"), [(1e-4, False, 5, 0.05), (1e-8, False, 8, 0.1), (1e-4, True, 4, 0.02)]
 )
 def test_each_method_has_its_order(rtol, stiff, order, h):
-    stepper = stepping.Stepper(SLOW_AND_FAST, rtol, np.ones(1), torch.device("cpu"))
+    stepper = stepping.Stepper(Rates(SLOW_AND_FAST, []), rtol, np.ones(1), torch.device("cpu"))
     start, sizes = np.array([[1.0, 2.0]]), np.array([h, h / 2, 1e-4])
     columns, p = torch.tensor(start.T).repeat(1, 3), torch.tensor([[3.0]], dtype=torch.float64)
-    trial = stepper(columns, stepper.rate(columns, p), torch.tensor(sizes), p, torch.full((3,), stiff))
+    at = Setting(columns.new_zeros(3), p, p[:0])
+    trial = stepper(columns, stepper.rate(columns, at), torch.tensor(sizes), at, torch.full((3,), stiff))
     errors = np.linalg.norm(trial.x.numpy().T - slow_and_fast(start, 3.0, sizes)[0], axis=1)
     assert math.log2(errors[0] / errors[1]) == pytest.approx(order + 1, abs=0.3)
     assert errors[2] < 1e-14  # a slip in a coefficient's tenth digit would show here
