@@ -11,7 +11,7 @@ from sympy.logic.boolalg import Boolean
 
 from .conditions.declaration import Declaration, Line, Row, kind_of, state_symbols
 from .conditions.default import default_specification
-from .conditions.notation import Formula, as_latex, as_text
+from .conditions.notation import CHAIN_RULE, Formula, as_difference, as_latex, as_text
 from .conditions.specification import NeuralLyapunovSpecification
 from .errors import LyapunovError, require_number, require_type, show
 from .names import positions
@@ -97,18 +97,28 @@ class Problem(Declaration):
         self.__dict__.update(state, sigma=MappingProxyType(state["sigma"]))
 
     def _rows(self, dim: int | None = None) -> list[Row]:
-        return super()._rows(self.system.dim)
+        rows = super()._rows(self.system.dim)
+        if not self.system.discrete:
+            return rows
+        return [(depth, tuple(map(as_difference, row))) for depth, row in rows if row != (CHAIN_RULE,)]
 
     def describe(self, x: np.ndarray, x0: np.ndarray) -> list[Line]:
-        lines: list[Line] = []
-        for state, rate in self.system.shown_dynamics.items():
-            lines.append((Formula(f"d{as_text(state)}/dt =", rf"\dot{{{as_latex(state)}}} ="), rate))
-        for symbol, value in self.system.parameters.items():
-            shown = (
-                [f"from {value[0]:g} to {value[1]:g}"]
-                if isinstance(value, tuple)
-                else [Formula("=", "="), sp.Float(value)]
-            )
+        system, equals = self.system, Formula("=", "=")
+        text, latex = ("{}⁺ =", "{{{}}}^+ =") if system.dt else ("d{}/dt =", r"\dot{{{}}} =")
+        lines: list[Line] = [
+            (Formula(text.format(as_text(state)), latex.format(as_latex(state))), rate)
+            for state, rate in system.shown_dynamics.items()
+        ]
+        lines += [(u, equals, law) for u, law in system.shown_controller.items()]
+        for symbol, value in system.parameters.items():
+            shown = [f"from {value[0]:g} to {value[1]:g}"] if isinstance(value, tuple) else [equals, sp.Float(value)]
+            shown += ["(a disturbance: it may vary in time)"] * (symbol in system.disturbances)
             spread = [f"(standard deviation {self.sigma[symbol.name]:g})"] if symbol.name in self.sigma else []
             lines.append((symbol, *shown, *spread))
-        return [*lines, (f"Fixed point: {show(self.system.fixed_point)}",), (f"Domain: {self.domain!r}",), self.spec]
+        if system.sample_time:
+            held = f"Sample time: {system.sample_time:g}. The inputs are held in between, and"
+            lines.append((held, Formula("x⁺", "x^+"), "is the state at the next sample"))
+        elif system.dt and system.dt is not True:
+            lines.append((f"Time step: {system.dt:g}",))
+        lines += [(f"Fixed point: {show(system.fixed_point)}",), (f"Domain: {self.domain!r}",)]
+        return [*lines, *([] if self.include is None else [(f"Include: {self.include!r}",)]), self.spec]

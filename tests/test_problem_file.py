@@ -11,6 +11,7 @@ import pytest
 import sympy as sp
 
 import neural_lyapunov as nl
+from neural_lyapunov.systems.stability import as_flow, motion_jacobian
 
 READY_MADE = sorted((Path(__file__).parents[1] / "conditions").glob("*.toml"))
 PLAIN = """name = "Generator"
@@ -62,8 +63,9 @@ def read(tmp_path):
 @pytest.mark.parametrize("path", READY_MADE, ids=lambda path: path.stem)
 def test_ready_made_files_have_a_stable_equilibrium(path):
     system = nl.read_problem(path).system
-    np.testing.assert_allclose(system(system.fixed_point), 0, atol=1e-14)
-    assert np.linalg.eigvals(system.jacobians()[0]).real.max() < 0
+    np.testing.assert_allclose(system.motion(system.fixed_point), 0, atol=1e-14)
+    slowest = np.linalg.eigvals(as_flow(system, motion_jacobian(system))).real.max()
+    assert slowest == 0 if path.stem == "flat_cubic" else slowest < 0
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,9 @@ class Formula(NamedTuple):
     latex: str
 
 
+CHAIN_RULE = Formula("V̇(x) = ∇V(x)·ẋ", r"\dot V(x) = \nabla V(x) \cdot \dot x")
+
+
 class Norm(sp.Function):
     """The Euclidean length of a vector."""
 

@@ -14,7 +14,7 @@ from ..errors import LyapunovError, require_count, require_number
 from ..frontends.tracing import trace, trace_scalar, vector
 from ..graph.arrays import as_vector
 from .declaration import Declaration, Function, Line, bind, either, kind_of, require_callable, squared_distance, titled
-from .notation import Formula
+from .notation import CHAIN_RULE, Formula
 
 
 def opaque_network(name: str, width: int) -> tuple[list[Any], Function]:
@@ -64,10 +64,9 @@ class AbstractNeuralLyapunovStructure(Declaration):
         return Formula("V(x) =", "V(x) ="), self.traced_V(x, x0)
 
     def describe(self, x: np.ndarray, x0: np.ndarray) -> list[Line]:
-        derived = (Formula("V̇(x) = ∇V(x)·ẋ", r"\dot V(x) = \nabla V(x) \cdot \dot x"),)
         supplied = (Formula("V̇(x)", r"\dot V(x)"), "is supplied by the structure")
         lines = [(f"Network dimension: {self.part('network_dim')}",), self._definition(x, x0)]
-        lines.append(derived if self.dVdt is None else supplied)
+        lines.append((CHAIN_RULE,) if self.dVdt is None else supplied)
         if self.control_dim:
             u = self.traced_control(x, x0)
             lines.append((Formula("u(x) =", "u(x) ="), u[0] if len(u) == 1 else sp.Tuple(*u)))

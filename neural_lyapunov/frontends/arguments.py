@@ -11,12 +11,14 @@ from ..errors import LyapunovError
 from ..names import state_name
 
 Function = Callable[..., Any]
-Role = Literal["x", "u", "p", "t"] | int  # a number is the position of one parameter
+Role = Literal["x", "u", "p", "t", "w"] | int  # a number is the position of one parameter
 # How all the parameters arrive in one argument: as a vector, as one number, or with these names.
 Packing = Literal["vector", "scalar"] | tuple[str, ...]
 
 _NAMED: dict[str, Role] = {"x": "x", "state": "x", "states": "x", "p": "p", "params": "p", "parameters": "p"}
-_MEANINGS = {"x": "the state", "u": "the inputs", "p": "the parameters", "t": "the time"}
+_MEANINGS = {"x": "the state", "u": "the inputs", "p": "the parameters", "t": "the time", "w": "the disturbances"}
+_DISTURBANCES = ("w", "disturbance", "disturbances")  # an argument that takes them all
+_STEPS = ("k", "n", "step")  # what a map may call its time
 
 
 class NamedValues(tuple):
@@ -43,14 +45,21 @@ class Order(NamedTuple):
 
     roles: tuple[Role, ...]
     words: str  # for a message
+    in_w: tuple[int, ...] = ()  # the positions of the disturbances among the parameters
+    in_p: tuple[int, ...] | None = None  # those that p holds, if some disturbances arrive on their own
 
 
 def call(f: Function, order: Order, packing: Packing, as_row: bool, x: Any, u: Any, p: Any, t: Any) -> Any:
     """f with its arguments arranged. With `as_row`, one point is passed as a batch of one."""
-    whole = p if packing == "vector" else p[0] if packing == "scalar" else NamedValues(p)
+    own = p if order.in_p is None else p[list(order.in_p)]
+    whole = own if packing == "vector" else own[0] if packing == "scalar" else NamedValues(own)
     if isinstance(whole, NamedValues):
-        whole.names = packing
-    values = {"x": x[None], "u": u[None]} if as_row and x.ndim == 1 else {"x": x, "u": u}
+        whole.names = packing if order.in_p is None else [packing[i] for i in order.in_p]
+    values = {"x": x, "u": u} | ({"w": p[list(order.in_w)]} if "w" in order.roles else {})
+    if as_row and x.ndim == 1:
+        values = {role: value[None] for role, value in values.items()}
+    elif "w" in values and x.ndim > 1:
+        values["w"] = values["w"] + 0 * x[:, :1]  # a row for each point
     return f(*(p[role] if isinstance(role, int) else (values | {"p": whole, "t": t})[role] for role in order.roles))
 
 
@@ -77,6 +86,8 @@ class Declared(NamedTuple):
     parameters: Sequence[str]
     has_inputs: bool = False
     needs_parameters: bool = True  # a controller or a V may leave the plant's parameters alone
+    disturbances: Sequence[str] = ()  # which are the last of the parameters
+    is_map: bool = False
 
 
 def orders(f: Function, declared: Declared) -> list[Order]:
@@ -86,6 +97,13 @@ def orders(f: Function, declared: Declared) -> list[Order]:
         every: tuple[Role, ...] = ("x", "u", "p", "t") if declared.has_inputs else ("x", "p", "t")
         return [Order(every[:count], "") for count in range(len(every), declared.has_inputs, -1)]
     names = [argument.name.strip("_") for argument in arguments]
+    if declared.is_map and declared.parameters and len(names) == 2 + declared.has_inputs:
+        last = arguments[-1]
+        if last.name in _STEPS and last.name not in declared.parameters and last.default is last.empty:
+            raise LyapunovError(
+                f"The argument {last.name} of {declared.name} could be the parameters, or the number of the step. Call "
+                "the parameters p, or take each by its own name."
+            )
     timed = [i for i, name in enumerate(names) if name in ("t", "time") and name not in declared.parameters]
     others = [i for i, a in enumerate(arguments) if i in (0, 1 + declared.has_inputs) and a.default is a.empty]
     places = timed[:1] if timed and len(names) > 1 else [None, *others]
@@ -119,7 +137,7 @@ def _order(arguments: list[inspect.Parameter], time: int | None, declared: Decla
         if (
             name == "u"
             and not (declared.has_inputs or optional or name in names)
-            and (place == time or (due == "p" and not names))
+            and (place == time or (due == "p" and (not names or declared.disturbances)))
         ):
             raise LyapunovError(f"{written} takes inputs u, but the system has none. Give inputs= or input_dim=.")
         if place == time:
@@ -128,12 +146,18 @@ def _order(arguments: list[inspect.Parameter], time: int | None, declared: Decla
             break  # its default is the controller's own, whatever the plant's parameters are called
         elif name in names and due not in ("x", "u") and name != "p":
             role, meant = names.index(name), None
-        elif optional and (due in (None, "t") or (due == "p" and (not names or int in map(type, roles)))):
+        elif name in _DISTURBANCES and declared.disturbances and due not in ("x", "u") and not optional:
+            role = "w"
+        elif optional and (
+            due in (None, "t") or (due == "p" and (not names or "w" in roles or int in map(type, roles)))
+        ):
             break
         elif due is None:
             raise LyapunovError(f"{written} has too many arguments: it must be {usual}, or leave out the last of them.")
         else:
             role = waiting.pop(0)
+        if declared.disturbances and role in ("x", "u", "t") and name in (*declared.disturbances, *_DISTURBANCES):
+            meant = "w"
         if meant not in (None, role):
             raise LyapunovError(
                 f"{written} could be read two ways: by its name {name} is {_MEANINGS[str(meant)]}, but by its place it "
@@ -141,12 +165,26 @@ def _order(arguments: list[inspect.Parameter], time: int | None, declared: Decla
             )
         if role in ("u", "p", "t") and meant is None and name in declared.states and name != "t":
             raise LyapunovError(f"{written} takes the state {name} on its own. Take all the states as one vector x.")
+        if declared.disturbances and meant is None and _is_unclear(name, role, declared):
+            raise LyapunovError(
+                f"{written} does not say what {name} is. Take the disturbances by their own names "
+                f"({', '.join(declared.disturbances)}), or as one vector w, or after the parameters in p: {usual}."
+            )
         # With no parameters to pass, an argument that is used can only be the time.
         roles.append("t" if role == "p" and not names and meant is None else role)
     if "x" in waiting or "u" in waiting:
         raise LyapunovError(f"{written} must take the state x{' and then the inputs u' * declared.has_inputs}.")
     words = (f"{a.name} as {_MEANINGS[r]}" for a, r in zip(arguments, roles, strict=False) if isinstance(r, str))
-    return Order(tuple(roles), ", ".join(words))
+    in_w = tuple(range(len(names) - len(declared.disturbances), len(names)))
+    in_p = tuple(i for i in range(len(names)) if not (i in in_w and (i in roles or "w" in roles)))
+    return Order(tuple(roles), ", ".join(words), in_w, in_p if len(in_p) < len(names) else None)
+
+
+def _is_unclear(name: str, role: Role, declared: Declared) -> bool:
+    """Whether an argument that has this role by its place alone may have been meant for the disturbances."""
+    if role == "p":
+        return len(declared.parameters) > len(declared.disturbances)
+    return role == "t" and name.strip("_") not in ("", "t", "time", *_STEPS)
 
 
 def probes(near: np.ndarray, nominal: Sequence[float], inputs: int) -> np.ndarray:

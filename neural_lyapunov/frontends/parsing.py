@@ -6,13 +6,15 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import sympy as sp
 
 from ..errors import LyapunovError, suggestion
 from .tables import cubic_spline, interpolated
 from .verbatim import verbatim
+
+T = TypeVar("T")
 
 MAX_LENGTH = 20_000  # characters of one formula
 MAX_DEPTH = 64  # operations or brackets inside each other, with the definitions written out
@@ -154,11 +156,18 @@ class Scope:
         self.names[plain_name(name)] = self.parse(text)
 
     def parse(self, text: str) -> sp.Expr:
+        return self._read(text, _Parser.formula)
+
+    def parse_inequalities(self, text: str) -> list[sp.Rel]:
+        """The comparisons that must all hold, in a text such as "0 <= x <= 1 and y > x"."""
+        return self._read(text, _Parser.inequalities)
+
+    def _read(self, text: str, rule: Callable[["_Parser"], T]) -> T:
         if len(text) > MAX_LENGTH:
             raise LyapunovError(f"the formula has {len(text)} characters; the limit is {MAX_LENGTH}.")
         parser = _Parser(text, self)
         try:
-            return parser.formula()
+            return rule(parser)
         except LyapunovError as error:
             at, cause = parser.last.start, str(error) + "." * (str(error)[-1] not in ".?")
             excerpt = "…" * (at > 30) + text[max(at - 30, 0) : at + 30] + "…" * (len(text) > at + 30)
@@ -225,6 +234,21 @@ class _Parser:
         value = self.value()
         self.expect("")
         return value
+
+    def inequalities(self) -> list[sp.Rel]:
+        found: list[sp.Rel] = []
+        while not found or self.accept("and"):
+            left, before = self.sum(), len(found)
+            while sign := self.accept(*_COMPARISONS):
+                found.append(_COMPARISONS[sign](left, left := self.sum(), evaluate=False))
+            if len(found) == before or self.ahead[-1].text in ("or", "&", "|", ","):
+                self.take()
+                raise LyapunovError(
+                    "expected an inequality such as x + y <= 1, or several joined by 'and', with no brackets about "
+                    "them. For 'or', give each a line of its own"
+                )
+        self.expect("")
+        return found
 
     def value(self) -> sp.Expr:
         """A sum, or a comparison, which counts as 0 or 1."""

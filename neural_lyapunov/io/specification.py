@@ -119,6 +119,8 @@ def _function(keyword: str, text: str, system: System, names: Mapping[str, sp.Ex
     slots = {name: _slot(name) for name in own}
     expression = parse(text, {**({"ρ": slots["rho"]} if "rho" in slots else {}), **names, **slots})
     used = symbols_in([expression])
+    if inputs := sorted(map(str, used - {*system.states, *system.parameters, *slots.values()})):
+        raise LyapunovError(f"a condition cannot use the input {inputs[0]}.")
     if "x" not in arguments and (states := [state.name for state in system.states if state in used]):
         raise LyapunovError(f"this is a function of {' and '.join(own)}, so it cannot use {', '.join(states)}.")
     if "x" in arguments and (both := [name for name in own if name in names and slots[name] in used]):

@@ -2,11 +2,12 @@
 
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from ..errors import LyapunovError, require_number, suggestion
 from ..frontends.parsing import parse_number, plain_name
+from .text import place
 
 Table = dict[str, Any]
 MAX_WORD = 400
@@ -61,6 +62,18 @@ def as_table(value: Any, known: Iterable[str] | None = None, what: str = "key") 
             raise LyapunovError(f"{name} is given twice.")
         table[name] = entry
     return table
+
+
+def read_entries(
+    title: str, table: Any, read: Callable[[Any], Any], known: Iterable[str] | None = None, what: str = "state"
+) -> Table:
+    """Each value of a table, passed through `read`."""
+    with place(title):
+        entries = as_table(table, known, what)
+    for key, value in entries.items():
+        with place(f"{title} {key}"):
+            entries[key] = read(value)
+    return entries
 
 
 def as_number(value: Any, names: Mapping[str, float] | None = None) -> float:

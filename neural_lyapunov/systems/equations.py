@@ -23,18 +23,24 @@ Rates = dict[Any, sp.Expr]  # each state, as the user wrote it, and its time der
 Equation = tuple[sp.Expr, sp.Expr]
 
 
-def from_sympy(dynamics: Any, states: Any, parameters: dict[sp.Symbol, Any], inputs: Any) -> Model:
+def from_sympy(
+    dynamics: Any, states: Any, parameters: dict[sp.Symbol, Any], inputs: Any, is_map: bool = False
+) -> Model:
     if _is_matrix(dynamics):
         dynamics, states = _linear(dynamics, states)
     order, inputs = as_keys(states, "states"), as_keys(inputs, "inputs")
     given = {state_name(key) for key in [*parameters, *inputs]}
-    if any(kind.__module__.startswith("sympy.physics.mechanics") for kind in type(dynamics).__mro__):
+    if is_map:
+        _require_next_values(dynamics)
+    if _is_mechanical(dynamics):
         rates = _mechanical(dynamics, given)
     elif isinstance(dynamics, Mapping):
         rates = _of_mapping(dynamics, given)
     else:
         rates = _of_list(dynamics, order, given)
     keys = list(rates)
+    for key in keys:
+        _require_present(key, is_map)
     if order:
         keys = [keys[i] for i in positions(order, list(map(state_name, rates)), "states")]
         if missing := [state_name(key) for key in rates if key not in keys]:
@@ -47,6 +53,42 @@ def from_sympy(dynamics: Any, states: Any, parameters: dict[sp.Symbol, Any], inp
     if not (inputs or from_text):  # a controller may yet use a parameter, and text declares nothing
         require_mentioned(parameters, used)
     return model
+
+
+def _is_mechanical(dynamics: object) -> bool:
+    return any(kind.__module__.startswith("sympy.physics.mechanics") for kind in type(dynamics).__mro__)
+
+
+def _require_next_values(dynamics: Any) -> None:
+    """Refuse, as a map, what can only be a flow."""
+    if _is_mechanical(dynamics):
+        what = f"a {type(dynamics).__name__}, whose equations of motion are differential equations"
+    else:
+        parts = (
+            [*dynamics, *map(_scalar, dynamics, dynamics.values())]
+            if isinstance(dynamics, Mapping)
+            else _equations(dynamics)
+        )
+        sides = [e for part in parts for e in (part if isinstance(part, tuple) else [part]) if isinstance(e, sp.Expr)]
+        if has_operation(sides, sp.Derivative):
+            what = "differential equations"
+        elif any(isinstance(part, tuple) for part in parts):
+            what = "equations"
+        else:
+            return
+    raise LyapunovError(
+        f"dt makes the system a map, but the dynamics are {what}. Give each state's next value, as in {{x: x/2}}. For "
+        "a flow under a digital controller, leave dt out and use close_loop(..., sample_time=)."
+    )
+
+
+def _require_present(key: Any, is_map: bool) -> None:
+    """A state x(t) must stand at its own time, except that a map may give x(k + 1)."""
+    shifted = isinstance(key, AppliedUndef) and len(key.args) == 1 and key.args[0].is_Add
+    if shifted and not (is_map and (key.args[0] - 1).is_Symbol):
+        raise LyapunovError(
+            f"{key} is a state at another time. A map is given with dt=True, and with the values one step ahead."
+        )
 
 
 def _is_matrix(dynamics: Any) -> bool:
@@ -63,7 +105,7 @@ def _is_matrix(dynamics: Any) -> bool:
 
 
 def _linear(matrix: Any, states: Any) -> tuple[list[sp.Expr], list[sp.Symbol]]:
-    """ẋ = Ax."""
+    """ẋ = Ax, or x⁺ = Ax."""
     rows = [as_expressions(row) for row in np.array(matrix, dtype=object)]
     if len(rows) != len(rows[0]):
         raise LyapunovError(f"dynamics must be a vector or a square matrix, not of shape {np.shape(matrix)}.")

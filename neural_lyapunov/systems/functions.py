@@ -17,19 +17,45 @@ Values = dict[sp.Symbol, float | tuple[float, float]]
 
 
 def from_function(
-    f: Function, states: list[sp.Symbol], parameters: Values, inputs: list[sp.Symbol], p: object, near: np.ndarray
+    f: Function,
+    states: list[sp.Symbol],
+    parameters: Values,
+    inputs: list[sp.Symbol],
+    p: object,
+    near: np.ndarray,
+    disturbances: Sequence[str] = (),
+    is_map: bool = False,
 ) -> Model:
-    """`p` is the parameters as the user gave them, which is the form in which f receives them."""
+    """`p` is the parameters as the user gave them, which is the form in which f receives them.
+
+    `parameters` ends with the disturbances.
+    """
     if not callable(f) or isinstance(f, sp.Basic):
         raise LyapunovError(f"f must be a function, not {f!r}.")
+    if getattr(f, "discrete", False) is True and hasattr(f, "hold"):
+        raise LyapunovError("f is a System already. As a mere function it would lose its time step: use it as it is.")
     names = tuple(symbol.name for symbol in parameters)
-    packing: Packing = "vector" if not names or hasattr(p, "__len__") else "scalar"
-    packing = names if names and isinstance(p, Mapping) else packing
-    declared = Declared("f", [state.name for state in states], names, bool(inputs))
+    constants = [name for name in names if name not in disturbances]
+    packing: Packing = "vector" if not constants or hasattr(p, "__len__") else "scalar"
+    packing = names if names and (isinstance(p, Mapping) or not constants) else packing
+    declared = Declared("f", [state.name for state in states], names, bool(inputs), True, disturbances, is_map)
     model = from_ways(ways_to_call(f, declared, packing, len(inputs), len(states)), states, parameters, inputs, near)
-    mentioned = parameters.keys() & symbols_in(model.rates or [])
-    if names and not mentioned and set(orders(f, declared)[0].roles) <= {"x", "u", "t"}:
-        raise LyapunovError(f"The parameters {', '.join(names)} are given, but f has no argument p to receive them.")
+    mentioned, roles = {symbol.name for symbol in symbols_in(model.rates or [])}, set(orders(f, declared)[0].roles)
+    received = {names[role] for role in roles if isinstance(role, int)} | mentioned
+    if constants and "p" not in roles and not received & set(constants):
+        raise LyapunovError(
+            f"The parameters {', '.join(constants)} are given, but f has no argument p to receive them."
+        )
+    # A controller may yet use a disturbance, as it does the noise of a sensor, but then f must be able to see it too.
+    if model.rates is None or inputs:
+        received |= set(disturbances if "w" in roles or ("p" in roles and packing != "scalar") else ())
+    else:
+        received = mentioned
+    if unused := [name for name in disturbances if name not in received]:
+        raise LyapunovError(
+            f"f does not use the disturbance {unused[0]}. Take it as an argument named {unused[0]}, or as one vector w "
+            "with the others, or from a dict or list p, where the disturbances follow the parameters."
+        )
     return model
 
 

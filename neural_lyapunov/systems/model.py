@@ -72,7 +72,7 @@ def require_state_count(count: int) -> None:
 
 def require_distinct(*groups: Sequence[sp.Symbol]) -> None:
     declared = [symbol for group in groups for symbol in group]
-    positions(declared, [state_name(symbol) for symbol in declared], "states, parameters and inputs")
+    positions(declared, [state_name(symbol) for symbol in declared], "states, parameters, disturbances and inputs")
 
 
 def from_rates(

@@ -28,8 +28,8 @@ from .equations import from_sympy
 from .functions import from_function
 from .hold import Hold
 from .model import Model, as_symbol, numbered, require_state_count
-from .python_control import from_python_control, is_python_control, state_symbols
-from .values import Value, as_disturbances, as_time_step, as_values
+from .python_control import from_python_control, is_python_control, state_symbols, time_step
+from .values import Value, as_disturbances, as_time_step, as_values, require_own_names
 
 LONGEST_SHOWN = 1000  # numbers, names and signs in the printed rate of a state, on average
 
@@ -51,7 +51,8 @@ class System:
         name: a title for plots.
         dt: as in python-control. With True, or the time of a step, the dynamics give each state's next value.
         disturbances: bounds (low, high) for each symbol that may vary in time in any way. A disturbance is a parameter
-            that need not be constant, so it follows the others in `parameters`, and a function receives it with them.
+            that need not be constant, so it follows the others in `parameters`. A function takes it as an argument
+            of the same name, or in one vector w of all the disturbances; or else it follows the parameters in p.
     """
 
     states: tuple[sp.Symbol, ...]
@@ -80,22 +81,25 @@ class System:
         if not isinstance(parameters, Mapping | None):
             raise LyapunovError("parameters must be a dict from each parameter's symbol to its value.")
         disturbances, step = as_disturbances(disturbances), as_time_step(dt)
-        values = as_values([*(parameters or {}).items(), *disturbances.items()])
+        require_own_names(disturbances, "a parameter", parameters or {})
+        values, varying = (
+            as_values([*(parameters or {}).items(), *disturbances.items()]),
+            [*map(state_name, disturbances)],
+        )
         parameters = {**(parameters or {}), **disturbances} if disturbances else parameters
         if is_python_control(dynamics):
-            x = state_symbols(dynamics, states)
-            model = from_python_control(dynamics, x, values, inputs, _point(fixed_point, x))
+            x, step = state_symbols(dynamics, states), time_step(dynamics, dt)
+            model = from_python_control(dynamics, x, values, inputs, _point(fixed_point, x), varying)
         elif callable(dynamics) and not isinstance(dynamics, sp.Basic):
             if states is None and fixed_point is None:
                 raise LyapunovError("A function does not say how many states it has. Give states=2, or their names.")
             x = numbered(len(as_vector(fixed_point, "fixed_point")) if states is None else states, "x", None, "states")
-            model = from_function(
-                dynamics, x, values, numbered(inputs, "u", None, "inputs"), parameters, _point(fixed_point, x)
-            )
+            u = numbered(inputs, "u", None, "inputs")
+            model = from_function(dynamics, x, values, u, parameters, _point(fixed_point, x), varying, bool(step))
         else:
-            model = from_sympy(dynamics, states, values, inputs)
+            model = from_sympy(dynamics, states, values, inputs, bool(step))
         self._set(model, fixed_point, name)
-        self.__dict__.update(dt=step, _varying=frozenset(map(state_name, disturbances)))
+        self.__dict__.update(dt=step, _varying=frozenset(varying))
 
     @classmethod
     def from_function(
@@ -109,10 +113,13 @@ class System:
         parameter_names: Sequence[Any] | None = None,
         fixed_point: Any = None,
         name: str = "",
+        dt: float | None = None,
+        disturbances: Mapping[Any, Any] | None = None,
     ) -> System:
         """The system of f(x, p, t), or of f(x, u, p, t) if it has inputs. f may leave out t, or both p and t.
 
         `p` is a list, a dict or one number, and f receives it in that form. The default names are x1, p1, u1 and so on.
+        `dt` and `disturbances` are as in `System`.
         """
         dim, input_dim = require_count("dim", dim), require_count("input_dim", input_dim, 0)
         x, u = numbered(state_names, "x", dim, "state_names"), numbered(None, "u", input_dim, "inputs")
@@ -123,7 +130,11 @@ class System:
         else:
             given = [] if p is None else list(p) if hasattr(p, "__len__") else [p]
         values = as_values(zip(numbered(parameter_names, "p", len(given), "parameter_names"), given, strict=True))
-        return cls._of(from_function(f, x, values, u, p, _point(fixed_point, x)), fixed_point, name)
+        bounds, step = as_values(as_disturbances(disturbances).items()), as_time_step(dt)
+        require_own_names(bounds, "a parameter", values)
+        varying = [symbol.name for symbol in bounds]
+        model = from_function(f, x, values | bounds, u, p, _point(fixed_point, x), varying, bool(step))
+        return cls._of(model, fixed_point, name)._with(dt=step, _varying=frozenset(varying))
 
     @classmethod
     def from_program(
@@ -204,12 +215,29 @@ class System:
 
     @property
     def shown_dynamics(self) -> Mapping[sp.Symbol, sp.Expr]:
-        """As `dynamics`, but the wide layers of a network that would fill pages stand as functions of their inputs."""
-        if "dynamics" in self.__dict__ or written_length(self.program) <= LONGEST_SHOWN * self.dim:
-            return self.dynamics
-        formulas, groups = Formulas(), (self.states, self._values, self.inputs)
-        (rates,) = self.program(*(concat(map(formulas.cell, group)) for group in groups))
-        return dict(zip(self.states, map(formulas.formula, cells_of(rates, (self.dim,))), strict=True))
+        """As `dynamics`, for printing. Under a held input they are the plant's, in terms of `shown_controller`."""
+        if self.hold is not None:
+            return self._shown(self.states, self.hold.plant, list(self.shown_controller))
+        return self.dynamics if "dynamics" in self.__dict__ else self._shown(self.states, self.program, self.inputs)
+
+    @property
+    def shown_controller(self) -> Mapping[sp.Symbol, sp.Expr]:
+        """The value that each held input gets at a sample. They are called u, or u1, u2 and so on."""
+        if self.hold is None:
+            return {}
+        stem, count = "u", self.hold.inputs
+        while any(symbol.name.rstrip("0123456789") == stem for symbol in (*self.states, *self._values)):
+            stem += "u"
+        return self._shown(numbered([stem] if count == 1 else count, stem, None, "inputs"), self.hold.law, ())
+
+    def _shown(self, keys: Sequence[sp.Symbol], program: Program, u: Sequence[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
+        """The wide layers of a network that would fill pages stand as functions of their inputs."""
+        groups = [self.states, list(self._values), u]
+        if written_length(program) <= LONGEST_SHOWN * len(keys):
+            return dict(zip(keys, to_sympy(program, groups)[0], strict=True))
+        formulas = Formulas()
+        (values,) = program(*(concat(map(formulas.cell, group)) for group in groups))
+        return dict(zip(keys, map(formulas.formula, cells_of(values, (len(keys),))), strict=True))
 
     @property
     def parameters(self) -> Mapping[sp.Symbol, Value]:
@@ -388,6 +416,7 @@ class System:
     def __repr__(self) -> str:
         form = "{}⁺ = {}" if self.dt else "d{}/dt = {}"
         lines = [form.format(state, rate) for state, rate in self.shown_dynamics.items()]
+        lines += [f"{u} = {law}" for u, law in self.shown_controller.items()]
         for s, v in self._values.items():
             varies = ", varying in time" * (s.name in self._varying)
             lines.append(f"{s} in {list(v)}{varies}" if isinstance(v, tuple) else f"{s} = {v:g}")

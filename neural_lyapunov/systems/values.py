@@ -40,11 +40,16 @@ def as_disturbances(disturbances: object) -> dict[Any, Value]:
     return bounds
 
 
+def require_own_names(disturbances: Iterable[object], kind: str, others: Iterable[object], hint: str = "") -> None:
+    for name in sorted(set(map(state_name, disturbances)) & set(map(state_name, others))):
+        raise LyapunovError(f"{name} is both a disturbance and {kind}. {hint or 'Declare it once, or rename one.'}")
+
+
 def as_time_step(dt: object) -> float:
     """0 for a flow. For a map it is the time of a step, or True if that is not stated."""
     if dt is None or isinstance(dt, bool | np.bool_):
         return True if dt else 0
     try:
-        return require_number("dt", dt, least=0)
+        return require_number("dt", dt, least=0) or 0
     except LyapunovError:
         raise LyapunovError(f"dt must be 0 for a flow, and True or the time of a step for a map; not {dt!r}.") from None

@@ -171,7 +171,7 @@ def test_python_control_feedback_loop():
         (lambda: nl.System(lambda x, p, t: np.floor(t) - x, states=1), "time t"),
         (lambda: nl.System(lambda x: np.random.default_rng().normal() - x, states=1), "random"),
         (lambda: nl.System.from_function(pendulum, 2, p=[1], state_names=["a"]), "state_names has 1"),
-        (lambda: nl.System(control.ss(-1, 1, 1, 0, dt=0.1)), "discrete"),
+        (lambda: nl.System(control.ss(-1, 1, 1, 0, dt=0.1), dt=0), "conflicts"),
         (lambda: nl.System(control.tf(1, [1, 1])), "control.ss"),
         (lambda: nl.System(control.nlsys(update, states=2, inputs=1, params={"k": 1}), {"K": 2}), "Did you mean 'k'"),
     ],
