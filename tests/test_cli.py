@@ -14,6 +14,7 @@ from PIL import Image
 
 import neural_lyapunov as nl
 from neural_lyapunov.cli import commands, main
+from neural_lyapunov.cli.reports import describe_system
 
 CONDITIONS = Path(__file__).parents[1] / "conditions"
 COMMAND = [sys.executable, "-m", "neural_lyapunov"]
@@ -63,6 +64,17 @@ def test_run_proves_saves_and_draws_a_region_that_check_proves_again(cli):
     assert len(Image.open("c.png").getcolors()) > 20 and os.path.getsize("c.png") < 100_000
     code, again, _ = cli("check", "c.json", "--json", "--plot", "c.svg")
     assert (code, again["volume"]) == (0, result["volume"]) and "<svg" in Path("c.svg").read_text()
+
+
+def test_a_loop_is_described_with_its_timing_and_its_disturbances():
+    system = nl.read_problem(CONDITIONS / "sampled_pendulum.toml").system
+    data, rows = describe_system(system)
+    assert (data["dt"], data["sample_time"], data["disturbances"]) == (0, 0.1, {}) and "held" in rows["sample time"]
+    data, rows = describe_system(
+        nl.System(lambda x, a, w: a * x + w, {"a": 0.5}, states=1, dt=2, disturbances={"w": (-1, 1)})
+    )
+    assert (data["dt"], data["parameters"], data["disturbances"]) == (2, {"a": 0.5}, {"w": (-1, 1)})
+    assert rows["time step"].endswith("of 2") and rows["disturbances"].startswith("w in [-1, 1], varying in time")
 
 
 RATE = CUBIC + '[decrease]\nkind = "ExponentialStability"\nk = {}\n'

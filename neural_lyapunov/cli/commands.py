@@ -1,17 +1,15 @@
 """What each command does."""
 
-import math
-import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from ..candidate import StateFunction
-from ..errors import EquilibriumError, LyapunovError, NotProvedError, show
+from ..errors import EquilibriumError, LyapunovError, NotProvedError
 from ..frontends.parsing import parse
 from ..graph.arrays import usable_device
 from ..io.problem_file import read_problem
@@ -22,15 +20,15 @@ from ..meta import trainer
 from ..meta.model import MetaModel
 from ..output import replacing
 from ..problem import Problem
-from ..proof.certificate import Certificate, rounded_down
+from ..proof.certificate import Certificate
 from ..proof.verdict import Verdict
-from ..systems.storage import domain_to_data
 from ..systems.system import System
 from ..training.trainer import train
 from ..workflows import verify as verification
 from ..workflows.certify import certify
 from ..workflows.find_roa import find_roa
 from .console import Console, Exit
+from .reports import describe_region, describe_system, listed
 
 
 def run(options: Namespace, console: Console) -> Exit:
@@ -65,7 +63,7 @@ def verify(options: Namespace, console: Console) -> Exit:
     if not verdict:
         return _not_proved(verdict, "The problem's spec", console)
     console.ignore_interrupts()
-    seconds, (data, rows), n = time.perf_counter() - start, _describe(problem.system), problem.system.dim
+    seconds, (data, rows), n = time.perf_counter() - start, describe_system(problem.system), problem.system.dim
     conditions = [inequality.text(n) for inequality in verification.inequalities(problem)]
     data |= {"verdict": verdict.status, "conditions": conditions, "exclude_radius": options.exclude_radius}
     data |= {"value_at_fixed_point": verdict.value_at_fixed_point, "seconds": seconds}
@@ -111,9 +109,9 @@ def meta_train(options: Namespace, console: Console) -> Exit:
     console.ignore_interrupts()
     seconds, steps = time.perf_counter() - start, len(model.history)
     model.save(options.output)
-    data, rows = _describe(problem.system)
+    data, rows = describe_system(problem.system)
     data |= {"sigma": sigma, "seed": options.seed, "steps": steps, "seconds": seconds, "model": options.output}
-    rows |= {"sigma": _listed(sigma), "steps": str(steps), "time": _duration(seconds, console), "model": options.output}
+    rows |= {"sigma": listed(sigma), "steps": str(steps), "time": _duration(seconds, console), "model": options.output}
     console.report({"status": "trained", **data}, "Trained a model. It proves nothing until it is adapted.", rows)
     return Exit.DONE
 
@@ -168,47 +166,8 @@ def _spread(name: str, text: Any) -> float:
         raise LyapunovError(f"--sigma {name}: {error}") from None
 
 
-def _listed(values: Mapping[str, Any]) -> str:
-    return ", ".join(
-        f"{name} in [{_inward(*value)}]" if isinstance(value, tuple) else f"{name} = {value:.12g}"
-        for name, value in values.items()
-    )
-
-
-def _inward(low: float, high: float) -> str:
-    """A range as short text that claims no more than the range."""
-    least = low if float(f"{low:g}") == low else -float(rounded_down(-low))
-    most = high if float(f"{high:g}") == high else float(rounded_down(high))
-    return f"{least:g}, {most:g}" if least < most else f"{low!r}, {high!r}"
-
-
 def _duration(seconds: float, console: Console) -> str:
     return f"{seconds:.1f} s" + (", cut short by Ctrl-C" if console.interrupted else "")
-
-
-def _representable(volume: float) -> float | None:
-    """A volume is a product of as many lengths as there are states, so it can overflow or underflow."""
-    return volume if sys.float_info.min <= volume < math.inf else None
-
-
-def _level(level: float) -> str:
-    if level == -math.inf:
-        return "none: the region is the ellipsoid alone"
-    return "just below 0" if -sys.float_info.min < level < 0 else rounded_down(level)
-
-
-def _describe(system: System) -> tuple[dict[str, Any], dict[str, str]]:
-    """The system as data, and as rows of text."""
-    parameters = {symbol.name: value for symbol, value in system.parameters.items()}
-    point = system.fixed_point.tolist()
-    data = {"name": system.name, "states": system.state_names, "parameters": parameters, "fixed_point": point}
-    middle = ", at mid-range" if system.ranges else ""
-    rows = {
-        "system": system.name,
-        "parameters": _listed(parameters),
-        "equilibrium": f"({', '.join(system.state_names)}) = {show(point)}{middle}",
-    }
-    return data, {key: text for key, text in rows.items() if text}
 
 
 def _deliver(
@@ -226,20 +185,9 @@ def _deliver(
             with console.delivering(f"the {key} is not written"):
                 write(path)
                 written[key] = path
-    level, (data, rows) = region.level, _describe(region.system)
-    volume, share = _representable(region.volume()), _representable(region.share())
-    data |= {"domain": domain_to_data(region.domain), "level": level if level > -math.inf else None}
-    data |= {"volume": volume, "share_of_domain": share, "invariant": region.invariant}
-    data |= {"conditions": region.conditions, "extent": region.extent.tolist()}
-    if (limit := region.limit) is not None:
-        where = None if limit.where is None else limit.where.tolist()
-        data["limit"] = {"cause": limit.cause, "where": where, "reason": limit.reason, "remedy": limit.remedy}
+    data, rows = describe_region(region)
     data |= {"seconds": seconds, **extra, **written}
-    rows["domain"] = repr(region.domain)
-    rows["level"] = _level(level)
-    rows["volume"] = "beyond the range of floats" if volume is None else f"{volume:.4g}"
-    rows["volume"] += "" if share is None else f" ({100 * share:.3g}% of the domain)"
-    rows |= {**region.details(), "time": _duration(seconds, console), **written}
+    rows |= {"time": _duration(seconds, console), **written}
     kept = "it" if region.invariant else "the domain"
     headline = f"Proved: every trajectory that starts in the region stays in {kept} and converges to the equilibrium."
     console.report({"status": "proved", **data}, headline, rows, caveat)

@@ -68,7 +68,7 @@ class Console:
         if self.as_json:
             lines = [json.dumps({**data, "interrupted": self.interrupted}, allow_nan=False)]
         else:
-            table = (f"  {key:<13}{value}" for key, value in rows.items())
+            table = (f"  {key:<12} {value}" for key, value in rows.items())
             lines = [printable(line) for line in [headline, *table, *footnote.splitlines()]]
         try:
             print("\n".join(lines), flush=True)

@@ -32,8 +32,6 @@ def from_function(
     """
     if not callable(f) or isinstance(f, sp.Basic):
         raise LyapunovError(f"f must be a function, not {f!r}.")
-    if getattr(f, "discrete", False) is True and hasattr(f, "hold"):
-        raise LyapunovError("f is a System already. As a mere function it would lose its time step: use it as it is.")
     names = tuple(symbol.name for symbol in parameters)
     constants = [name for name in names if name not in disturbances]
     packing: Packing = "vector" if not constants or hasattr(p, "__len__") else "scalar"

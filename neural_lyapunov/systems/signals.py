@@ -24,21 +24,25 @@ Disturbances = Course | Mapping[str | sp.Expr, Course]
 class Signal:
     """A function w(t) or w(t, x) that gives some rows of the parameters.
 
-    It is tried on a batch whose size is neither the number of states nor that of its values, so that the shape of the
-    answer shows whether it understood. If not, it is called for one trajectory at a time.
+    It is tried on a batch whose size is neither the number of states nor that of its values. If the answer has another
+    shape, or a row of it depends on the other rows, the function is called for one trajectory at a time.
     """
 
     def __init__(self, function: Callable[..., Any], rows: list[int], name: str, x: Tensor, tensors: bool) -> None:
         self.rows, self.reads_state = rows, _reads_state(function, name)
         self._function, self._name, self._tensors = function, name, tensors
         size, count = len(x) + len(rows) + 1, len(rows)
-        trial = (x[:, :1] if x.numel() else x.new_zeros(len(x), 1)).repeat(1, size)
+        t = 1e-6 * torch.arange(size).to(x)
+        trial = (x[:, :1] if x.numel() else x.new_zeros(len(x), 1)) + 1e3 * t
         try:
-            shape = tuple(self._call(x.new_zeros(size), trial.T).shape)
-        except (TypeError, ValueError, IndexError, RuntimeError):  # as from math.sin(t), or from `if t < 1`
-            shape = ()
-        self._batched = shape in ((size, count), (count, size)) or (count == 1 and shape == (size,))
-        self._in_rows = shape == (size, count)
+            shape = tuple(self._call(t, trial.T).shape)
+            self._in_rows = shape == (size, count)
+            self._batched = self._in_rows or shape == (count, size) or (count == 1 and shape == (size,))
+            if self._batched:
+                among, alone = self(t, trial)[:, -1:], self(t[-1:], trial[:, -1:])
+                self._batched = torch.allclose(among, alone, 1e-5, 0, equal_nan=True)
+        except (TypeError, ValueError, IndexError, RuntimeError, LyapunovError):  # as from math.sin(t), or `if t < 1`
+            self._batched = False
 
     def __call__(self, t: Tensor, x: Tensor) -> Tensor:
         """The values, of shape (rows, M), at times (M,) and states (n, M)."""

@@ -91,6 +91,7 @@ class System:
             x, step = state_symbols(dynamics, states), time_step(dynamics, dt)
             model = from_python_control(dynamics, x, values, inputs, _point(fixed_point, x), varying)
         elif callable(dynamics) and not isinstance(dynamics, sp.Basic):
+            _require_plain(dynamics)
             if states is None and fixed_point is None:
                 raise LyapunovError("A function does not say how many states it has. Give states=2, or their names.")
             x = numbered(len(as_vector(fixed_point, "fixed_point")) if states is None else states, "x", None, "states")
@@ -121,6 +122,7 @@ class System:
         `p` is a list, a dict or one number, and f receives it in that form. The default names are x1, p1, u1 and so on.
         `dt` and `disturbances` are as in `System`.
         """
+        _require_plain(f)
         dim, input_dim = require_count("dim", dim), require_count("input_dim", input_dim, 0)
         x, u = numbered(state_names, "x", dim, "state_names"), numbered(None, "u", input_dim, "inputs")
         p = p.tolist() if hasattr(p, "tolist") else p
@@ -428,6 +430,14 @@ class System:
             lines.append(f"inputs: {', '.join(map(str, self.inputs))}")
         lines.append(f"fixed point: {equilibrium.show(self.fixed_point)}")
         return "\n    ".join([f"System {self.name}".strip(), *lines])
+
+
+def _require_plain(f: object) -> None:
+    if isinstance(f, System) and (f.discrete or f.disturbances):
+        raise LyapunovError(
+            "The dynamics are a System already. As a function it would lose its time step and its disturbances, so "
+            "use it as it is."
+        )
 
 
 def _point(point: Any, states: Sequence[sp.Symbol]) -> np.ndarray:

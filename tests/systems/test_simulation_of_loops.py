@@ -107,6 +107,7 @@ def test_a_disturbance_that_is_a_function_of_time(gust, convert):
     "gust",
     [
         lambda t, z: -z,
+        lambda t, z: -z * np.hypot(z[..., 0], z[..., 1])[..., None] / np.linalg.norm(z),  # of one state, too
         lambda t, z: [-z[:, 0], -z[:, 1]],
         lambda t, z: [-z[0], -z[1]],  # written for one state, and there are as many starts as states
         {v: lambda t, z: -z[1], w: lambda t, z: -z[..., 0]},
@@ -116,6 +117,11 @@ def test_a_disturbance_that_reads_the_state(gust):
     starts = np.array([[1.0, 2], [3, 4]])
     run = nl.simulate(TWICE_PUSHED, starts, 1, disturbances=gust, rtol=1e-5)
     assert run.final == pytest.approx(starts / math.e)
+
+
+def test_a_list_may_mix_functions_of_time_with_numbers():
+    run = nl.simulate(TWICE_PUSHED, np.zeros((2, 2)), 1, disturbances=lambda t: [np.cos(t), 3], rtol=1e-5)
+    assert run.final == pytest.approx(np.tile([math.sin(1), 3], (2, 1)))
 
 
 def test_a_gust_is_not_passed_over_at_rest_and_a_map_reads_it_at_each_step():
