@@ -90,6 +90,7 @@ from .plots.animations import plot_quadrotor_3d as plot_quadrotor_3d
 from .plots.animations import plot_quadrotor_planar as plot_quadrotor_planar
 from .problem import Problem as Problem
 from .proof.certificate import Certificate as Certificate
+from .proof.proved_set import Attractor as Attractor
 from .proof.verdict import Limit as Limit
 from .proof.verdict import Verdict as Verdict
 from .sets.domains import Ball as Ball

@@ -21,7 +21,7 @@ from ..sets.domains import Ball, Domain
 from ..sets.ellipsoid import Ellipsoid
 from ..systems.stability import decay_rate
 from ..systems.system import System
-from .polynomials import Polynomials
+from ..prover.polynomials import Polynomials
 
 QUICK_GRAM, LARGEST_GRAM = 35, 60  # rows; the solver's time grows as their sixth power
 # The degrees of V and of the expansion that are tried, by the number of states. A longer expansion is not always the

@@ -26,7 +26,7 @@ from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.equilibrium import settle
 from ..systems.originals import require_faithful
 from ..systems.system import System
-from ..theorems.attraction import Claim
+from ..theorems.claim import Claim
 from ..workflows.certify import WORK, closed, program_of
 
 MOST_CELLS = 2_000_000

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
+from sympy.logic.boolalg import Boolean
 
 from ..candidate import LyapunovFunction, StateFunction
 from ..clock import OutOfTime, until
@@ -19,7 +19,10 @@ from ..sets.brackets import as_array, brackets
 from ..sets.domains import Domain, exponential
 from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.system import System
-from ..theorems.attraction import Claim
+from ..theorems.claim import Claim, Union
+from ..theorems.inclusion import inclusion
+from ..sets.cuts import as_set
+from .proved_set import Attractor, ProvedSet
 from .budget import Budget, proving
 from .certificate_file import read_claim, write_claim
 from .checker import Checker
@@ -39,11 +42,14 @@ def rounded_down(value: float, digits: int = 6) -> str:
     return f"{float(decimal.Context(digits, decimal.ROUND_FLOOR).create_decimal(value)):.{digits}g}"
 
 
-class Certificate:
-    """Every trajectory that starts in this region stays in it, and converges to the equilibrium.
+class Certificate(ProvedSet):
+    """Every trajectory that starts in this region stays in it, and converges to the equilibrium or enters `attractor`.
 
-    The region is the union of `ellipsoid` and {x in the domain: V(x) ≤ level}. Get one from `find_roa`, `certify` or
-    `Certificate.load`. A loaded one is proved again before it first answers a question about the region.
+    The region is the part of the domain that is in `ellipsoid`, or where V(x) ≤ level. Next to an equilibrium that is
+    disturbed or flat, it has a sublevel set of a second function too. `statement` says exactly what is proved.
+
+    Get one from `find_roa`, `certify` or `Certificate.load`. A loaded one is proved again before it first answers a
+    question about the region.
 
     Over a range of parameters, a region may not be `invariant`: its trajectories then stay in the domain and converge,
     but may leave the region on the way.
@@ -103,7 +109,7 @@ class Certificate:
     @property
     def conditions(self) -> list[str]:
         """The declared inequalities that hold in the region, outside its `neighbourhood`."""
-        return [condition.text(self.system.dim) for condition in self._proved().conditions]
+        return [condition.text(self.system) for condition in self._proved().conditions]
 
     @property
     def neighbourhood(self) -> list[Ellipsoid]:
@@ -143,10 +149,33 @@ class Certificate:
             return 0.0
         return Timer(claim, Budget(effort * self._allowance)).settling_time(tolerance)
 
+    @property
+    def statement(self) -> str:
+        """Exactly what is proved of the trajectories, as a sentence."""
+        return self._proved().statement
+
     @cached_property
-    def extent(self) -> np.ndarray:
-        """The least and the greatest value of each state in the region, of shape (n, 2). It is an estimate."""
-        return extent(self._proved())
+    def attractor(self) -> Attractor | None:
+        """None if trajectories converge to the equilibrium. Else the small set that they enter and never leave."""
+        return None if (points := self._proved().attractor) is None else Attractor(points)
+
+    def covers(self, states: Domain | Ellipsoid | Boolean, *, effort: float = 1.0) -> Verdict:
+        """Whether all of a set lies in the region. If not, the verdict's `counterexample` is a state that does not.
+
+        Args:
+            states: a `Box`, a `Ball` or an `Ellipsoid`, which may be cut by others; or a sympy inequality, which stands
+                for the part of the domain in which it holds.
+            effort: scales the work allowed.
+        """
+        claim, checker = self._proved(), Checker()
+        given = as_set("states", states, self.domain, self.system.state_names)
+        budget = Budget(require_number("effort", effort, above=0) * self._allowance)
+        failure = checker.first_failure(inclusion(claim, checker.setting_of(claim), given), given, budget)
+        if failure is None:
+            return Verdict("proved", "Every state of the set lies in the region.")
+        if failure.counterexample is not None and self.contains(failure.counterexample):
+            return Verdict("undecided", "The set reaches the very edge of the region.", where=failure.counterexample)
+        return failure
 
     @property
     def limit(self) -> Limit | None:
@@ -166,36 +195,8 @@ class Certificate:
             raise NotProvedError(f"This certificate does not hold, so it answers nothing. Its check is {verdict}")
         return self._claim
 
-    def contains(self, points: Any) -> Any:
-        """Whether each point, of shape (n,) or (..., n), lies in the region. Rounding admits none that does not."""
-        low, high = brackets(points, self.system.dim)
-        self._proved()
-        inside = self._membership.contains(x := as_array(low), x if high is low else as_array(high))
-        return torch.as_tensor(inside, device=low.device) if isinstance(low, torch.Tensor) else inside
-
-    @cached_property
-    def _membership(self) -> Membership:
-        return Membership(self._claim)
-
-    @cached_property
-    def _log_share(self) -> float:
-        return log_share(self._claim)
-
-    def volume(self) -> float:
-        """The region's volume, estimated by quasi-random integration to about 0.1% in 2-D and 1% in 6-D.
-
-        In many states it may be too large or too small for a float, and is then ∞ or 0. `log_volume` is still right.
-        """
-        return self.domain.volume if self.share() == 1 else exponential(self.log_volume())
-
-    def log_volume(self) -> float:
-        """The natural logarithm of `volume()`."""
-        return self._proved().domain.log_volume + self._log_share
-
-    def share(self) -> float:
-        """The part of the domain's volume that the region fills, from 0 to 1."""
-        self._proved()
-        return math.exp(self._log_share)
+    def _points(self) -> Union:
+        return self._proved().region
 
     def check(
         self,
@@ -235,14 +236,15 @@ class Certificate:
 
     def _is_ellipsoid_alone(self) -> bool:
         """Whether V adds nothing at a level that is no higher than its value at the equilibrium."""
-        if self.ellipsoid is None or self.level > self.V(self.system.fixed_point) + TINY:
+        if self.ellipsoid is None or self._claim.funnel or self.level > self.V(self.system.fixed_point) + TINY:
             return False
         return self._log_share <= self.ellipsoid.log_volume - self.domain.log_volume
 
     def __repr__(self) -> str:
         if not self._verdict:
             return f"Certificate, {'not yet checked' if self._verdict is None else self._verdict}"
-        level = "the ellipsoid alone" if self._is_ellipsoid_alone() else f"level {rounded_down(self.level)}"
+        level = "the core alone" if self.level == -math.inf else f"level {rounded_down(self.level)}"
+        level = "the ellipsoid alone" if self._is_ellipsoid_alone() else level
         share = exponential_text(self._log_share + math.log(100), 3)
         text = f"Certificate: {level}, volume {exponential_text(self.log_volume(), 4)} ({share}% of the domain)"
         return text if self.invariant else f"{text}. A trajectory may leave the region on its way, but not the domain."
@@ -259,19 +261,26 @@ class Certificate:
             )
             lines["conditions"] = " and ".join(conditions)
             lines["except"] = f"in an ellipsoid with {share:.2g}% of the volume, within {within} of its centre"
-        ends = zip(names, map(_ends, self.extent), strict=True)
-        lines["extent"] = ", ".join(f"{name} from {text}" for name, text in ends)
+        lines["extent"] = _extent(names, self.extent)
+        if (small := self.attractor) is not None:
+            lines["attractor"] = f"volume {exponential_text(small.log_volume(), 4)}; {_extent(names, small.extent)}"
         return lines | ({} if (limit := self.limit) is None else {"limit": limit.reason, "remedy": limit.remedy})
 
     def __str__(self) -> str:
         if not self._verdict:
             return repr(self)
         system = self.system
-        ranges = ", ".join(f"{name} in [{low!r}, {high!r}]" for name, (low, high) in system.ranges.items())
+        spans = {name: f"{name} in [{low!r}, {high!r}]" for name, (low, high) in system.ranges.items()}
+        lines = {"proved": self._verdict.reason, "sample time": f"{system.period:g}" if system.hold else ""}
+        lines["for every"] = ", ".join(text for name, text in spans.items() if name not in system.disturbances)
+        lines["disturbances"] = ", ".join(spans[name] for name in system.disturbances)
         point = f"({', '.join(system.state_names)}) = {show(system.fixed_point)}"
-        lines = {"proved": self._verdict.reason, "for every": ranges}
-        lines |= {"equilibrium": point + (", at mid-range" if ranges else ""), **self.details()}
+        lines |= {"equilibrium": point + (", at mid-range" if spans else ""), **self.details()}
         return "\n".join([repr(self), *(f"  {heading:<12} {text}" for heading, text in lines.items() if text)])
+
+
+def _extent(names: list[str], extent: np.ndarray) -> str:
+    return ", ".join(f"{name} from {_ends(ends)}" for name, ends in zip(names, extent, strict=True))
 
 
 def _ends(ends: np.ndarray) -> str:

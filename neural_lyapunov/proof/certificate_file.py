@@ -7,10 +7,11 @@ from typing import Any
 from ..graph.storage import Reader, number, numbers, program_to_data, read_json, write_json
 from ..sets.ellipsoid import EXTREME, Ellipsoid
 from ..systems.storage import domain_from_data, domain_to_data, system_from_data, system_to_data
-from ..theorems.attraction import MOST_CORES, Claim, Core
+from ..theorems.claim import MOST_CORES, Blowup, Claim, Core, Funnel
 from ..theorems.inequality import Inequality
 
 MOST_POINTS = 256  # at which one condition reads V
+MOST_WEIGHT = 12
 
 
 def write_claim(claim: Claim, path: str | os.PathLike[str]) -> None:
@@ -23,6 +24,7 @@ def write_claim(claim: Claim, path: str | os.PathLike[str]) -> None:
             "inner_radius": core.inner,
             "tilted": core.aligned,
         }
+        | ({} if core.funnel is None else {"funnel": _funnel_to_data(core.funnel)})
         for core in claim.cores
     ]
     content = {
@@ -54,12 +56,29 @@ def _condition(data: Any, dim: int, reader: Reader) -> Inequality:
     return Inequality(data["name"], g, tuple(premises), tuple(points), data["strict"] is True)
 
 
-def _core(data: Any, dim: int, ranged: int) -> Core:
+def _funnel_to_data(funnel: Funnel) -> dict[str, Any]:
+    end = funnel.end._asdict() if isinstance(funnel.end, Blowup) else {"attractor": funnel.end}
+    return {"function": program_to_data(funnel.function), "top": funnel.top, **end}
+
+
+def _funnel(data: Any, dim: int, reader: Reader) -> Funnel:
+    function, top = reader.program(data["function"], [dim], 1), number(data["top"])
+    if "attractor" in data:
+        return Funnel(function, top, number(data["attractor"]))
+    if not all(weight in range(1, MOST_WEIGHT + 1) for weight in numbers(data["weights"], [dim])):
+        raise ValueError(f"a funnel's weights must be whole numbers from 1 to {MOST_WEIGHT}")
+    modes = tuple(map(tuple, numbers(data["modes"], [dim, dim]).tolist()))
+    return Funnel(function, top, Blowup(modes, tuple(map(int, data["weights"])), data["homogeneous"] is True))
+
+
+def _core(data: Any, dim: int, ranged: int, reader: Reader) -> Core:
+    reader.since(3, data, "funnel")
+    funnel = _funnel(data["funnel"], dim, reader) if "funnel" in data else None
     radius, inner = numbers([data["radius"], data["inner_radius"]], [2]).tolist()
     if not 1 / EXTREME < inner <= radius < EXTREME:
         raise ValueError(f"a core's radii must lie between {1 / EXTREME:g} and {EXTREME:g}, the inner one the smaller")
     ellipsoid = Ellipsoid.of(numbers(data["center"], [dim]), numbers(data["matrix"], [dim, dim]), radius)
-    return Core(numbers(data["ranges"], [ranged, 2]), ellipsoid, inner, data["tilted"] is True)
+    return Core(numbers(data["ranges"], [ranged, 2]), ellipsoid, inner, data["tilted"] is True, funnel)
 
 
 def _claim(data: Any, reader: Reader) -> Claim:
@@ -74,7 +93,7 @@ def _claim(data: Any, reader: Reader) -> Claim:
         domain_from_data(data["domain"], system, reader),
         reader.program(data["V"], [system.dim], 1),
         -math.inf if data["level"] is None else number(data["level"]),
-        tuple(_core(core, system.dim, len(system.ranges)) for core in data["cores"]),
+        tuple(_core(core, system.dim, len(system.ranges), reader) for core in data["cores"]),
         max(0.0, number(data["work"])),
         data.get("invariant") is not False,
         tuple(_condition(each, system.dim, reader) for each in conditions),

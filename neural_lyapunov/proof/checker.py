@@ -8,7 +8,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
@@ -18,11 +18,15 @@ from ..sets.domains import Domain
 from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.change import Dynamics
 from ..systems.system import System
-from ..theorems.attraction import Claim, Setting, obligations
+from ..theorems.attraction import Setting, obligations
+from ..theorems.claim import MOST_CORES, Claim
 from ..theorems.inequality import Inequality
-from ..theorems.obligations import Bound, Contraction, Fact, Obligation, Shell
+from ..theorems.obligations import Balance, Bound, Contraction, Fact, Obligation, Rest, Seal, Shell, Vanishing
 from .budget import Budget
-from .continuity import dynamics_of, provable
+from .blowup import quotient
+from .continuity import provable
+from .dynamics import dynamics_of
+from .identities import rests, seals
 from .contraction import contracting_radius, falling_radius
 from .search import Minimisation, Minimum, Search
 from .verdict import Verdict
@@ -38,10 +42,8 @@ class Checker:
         self._condition = cache(_provable_condition)
 
     def setting(self, V: Program, system: System, domain: Domain, conditions: Sequence[Inequality] = ()) -> Setting:
-        if system.discrete or system.disturbances or domain.cuts or domain.edges(system.fixed_point):
-            raise UnsupportedError("No theorem covers steps, disturbances, cuts or an equilibrium on an edge.")
         point, joined = tuple(system.fixed_point.tolist()), [self._condition(each) for each in conditions]
-        return Setting(self._dynamics(system), self._function(V), domain, point, joined)
+        return Setting(self._dynamics(system, domain), self._function(V), domain, point, joined)
 
     def setting_of(self, claim: Claim) -> Setting:
         return self.setting(claim.V, claim.system, claim.domain, claim.conditions)
@@ -66,31 +68,36 @@ class Checker:
         return self._falling[dynamics, core]
 
     def check(self, claim: Claim, budget: Budget) -> Verdict:
-        if (
-            failure := self.first_failure(obligations(claim, self.setting_of(claim)), claim.domain, budget)
-        ) is not None:
-            return failure
-        kept = "it" if claim.invariant else "the domain"
-        reason = f"Every trajectory that starts in the region stays in {kept} and converges to the equilibrium."
-        return Verdict("proved", reason)
+        failure = self.first_failure(obligations(claim, self.setting_of(claim)), claim.domain, budget)
+        return Verdict("proved", claim.statement) if failure is None else failure
 
-    def first_failure(self, asked: Iterable[Obligation], domain: Domain, budget: Budget) -> Verdict | None:
+    def first_failure(self, asked: Iterable[Obligation], domain: Domain | Ellipsoid, budget: Budget) -> Verdict | None:
         """None if all of the obligations are proved."""
         budget = replace(budget)
         return next((found for each in asked if (found := self._failure(each, domain, budget)) is not None), None)
 
-    def _failure(self, asked: Obligation, domain: Domain, budget: Budget) -> Verdict | None:
-        if isinstance(asked, Fact):
-            return None if asked.holds else Verdict("undecided", asked.otherwise)
-        if isinstance(asked, Contraction):
-            if asked in self._contractions or self.contracting_radius(asked, [asked.ellipsoid.radius]):
-                return None
-            return Verdict("undecided", "The flow is not proved to contract the core.", where=asked.ellipsoid.center)
-        if isinstance(asked, Shell):
-            reached = self.falling_radius(asked.dynamics, asked.ellipsoid, asked.domain, budget)
-            if reached**2 * WIDER >= asked.threshold:
-                return None
-            asked = replace(asked, ellipsoid=asked.ellipsoid.with_radius(reached))
+    def _failure(self, asked: Obligation, domain: Domain | Ellipsoid, budget: Budget) -> Verdict | None:
+        match asked:
+            case Fact():
+                return _unless(asked.holds, asked.otherwise)
+            case Contraction():
+                proved = asked in self._contractions or self.contracting_radius(asked, [asked.ellipsoid.radius])
+                return _unless(bool(proved), "The motion is not proved to contract the core.", asked.ellipsoid.center)
+            case Balance():
+                return _unless(_balances(asked), "No equilibrium is proved to lie in the core.")
+            case Rest():
+                return _unless(rests(asked), "The disturbances are not shown to vanish at the equilibrium.")
+            case Seal():
+                return _unless(seals(asked), "The edge on which the equilibrium lies is not shown to be invariant.")
+            case Vanishing():
+                if (bound := quotient(asked)) is None:
+                    return _unless(False, "The lowest-order terms at the equilibrium are not shown exactly.")
+                return self._failure(bound, domain, budget)
+            case Shell():
+                reached = self.falling_radius(asked.dynamics, asked.ellipsoid, asked.domain, budget)
+                if reached**2 * WIDER >= asked.threshold:
+                    return None
+                asked = replace(asked, ellipsoid=asked.ellipsoid.with_radius(reached))
         if any(found.bound > asked.threshold for found in self._bounds[asked]):
             return None
         search = self.search(asked, budget, base=asked.threshold, tolerance=0.5)
@@ -107,6 +114,19 @@ class Checker:
                 return Verdict("refuted", reason, counterexample=point)
         reason = f"It is not proved that {asked.statement}: {found.obstacle}."
         return Verdict("undecided", reason, where=np.array(found.open_point) if found.open_point else None)
+
+
+def _unless(holds: bool, reason: str, where: np.ndarray | None = None) -> Verdict | None:
+    return None if holds else Verdict("undecided", reason, where=where)
+
+
+@lru_cache(MOST_CORES)
+def _balances(asked: Balance) -> bool:
+    """A flow that has the same equilibria contracts the ellipsoid, or a smaller one."""
+    dynamics, shape = asked.dynamics, asked.ellipsoid
+    assert dynamics.held is not None
+    flow = Dynamics(dynamics.held.balance, dynamics.dim, dynamics.ends)
+    return contracting_radius(Contraction(flow, shape), (shape.radius * 0.7 ** np.arange(40)).tolist()) is not None
 
 
 def _provable_condition(inequality: Inequality) -> Inequality:

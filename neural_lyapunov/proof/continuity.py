@@ -19,7 +19,6 @@ from ..systems.system import System
 from .switching import SYMPY_CANNOT, formulas, inputs_of, side, switches, terms_of, tests_of
 
 MOST_ATTEMPTS = 300  # in one program
-MOST_AXES = 50  # states and parameter ranges together
 
 
 def _solutions(test: sp.Expr) -> Iterator[list[tuple[sp.Expr, sp.Expr]]]:
@@ -135,10 +134,3 @@ def provable(name: str, program: Program) -> Program:
     return join_switches(program)
 
 
-@lru_cache(4)  # systems are immutable, and compare by identity
-def dynamics_of(system: System) -> Dynamics:
-    n, k = system.dim, len(system.ranges)
-    if n + k > MOST_AXES:
-        raise LyapunovError(f"A proof takes at most {MOST_AXES} states and parameter ranges in all, not {n + k}.")
-    program = Program([system.field(variable(0, n), ranges=variable(1, k))])
-    return Dynamics(provable("The dynamics", program), n, tuple(system.ranges.values()))

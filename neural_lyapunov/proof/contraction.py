@@ -92,14 +92,27 @@ def _positive_definite(matrix: Tensor) -> Tensor:
     return (2 * rest.diagonal(0, -1, -2) > (rest.abs() + error).sum(-1)).all(-1)
 
 
-def _contracts(columns: Taylor, alpha: Tensor) -> Tensor:
-    """For each n boxes in turn, which hold the columns of one matrix M: whether vᵀMv < −α·‖v‖² for all v ≠ 0."""
+def _matrices(columns: Taylor, count: int) -> tuple[Tensor, Tensor]:
+    """Each n boxes in turn hold the columns of one matrix. These are the middles and the radii of their transposes."""
     n = len(columns.center)
-    middle, spread = (x.expand(n, len(alpha)).T.reshape(-1, n, n) for x in (columns.center, columns.radius))
-    middle, spread = -(middle + middle.mT) / 2, (spread + spread.mT) / 2
+    middle, spread = (x.expand(n, count).T.reshape(-1, n, n) for x in (columns.center, columns.radius))
+    return middle, spread
+
+
+def _contracts(columns: Taylor, alpha: Tensor, steps: Taylor | None = None) -> Tensor:
+    """For each matrix M of the columns, and K of the steps: whether vᵀMv + ‖Kv‖²/2 < −α·‖v‖² for all v ≠ 0."""
+    middle, spread = _matrices(columns, len(alpha))
+    middle, spread, alpha = -(middle + middle.mT) / 2, (spread + spread.mT) / 2, alpha.view(len(middle), -1)
+    if steps is not None:  # by Schur's complement
+        twice = 2 * torch.eye(alpha.shape[1]).to(alpha).expand_as(middle)
+        middle, spread = (
+            torch.cat([torch.cat([first, step], 2), torch.cat([step.mT, last], 2)], 1)
+            for first, step, last in zip((middle, spread), _matrices(steps, alpha.numel()), (twice, 0 * twice), strict=True)
+        )
+        alpha = torch.cat([alpha, 0 * alpha], 1)
     # For any positive w, Σ spreadᵢⱼ·|vᵢ·vⱼ| ≤ Σ vᵢ²·(spread·w)ᵢ/wᵢ.
     w = middle.diagonal(0, -1, -2).abs().clamp(1e-100, 1e100).rsqrt()
-    uncertainty = ((spread @ w[..., None])[..., 0] / w + alpha.view(-1, n)) * WIDER
+    uncertainty = ((spread @ w[..., None])[..., 0] / w + alpha) * WIDER
     return _positive_definite(middle - torch.diag_embed(uncertainty))
 
 
@@ -152,10 +165,12 @@ def contracting_radius(wanted: Contraction, radii: Sequence[float]) -> float | N
     programs, signs = _slopes(dynamics, shape)
     sides = variable(4, len(signs))
     slopes = [slope(x, dynamics.parameters(z), linear(shape.inverse, axis), sides)[0] for slope in programs]
-    columns = [linear(shape.inverse.T, linear(shape.matrix.T, linear(shape.matrix, slope))) for slope in slopes]
+    steps = [linear(shape.matrix, slope) for slope in slopes]
+    columns = [linear(shape.inverse.T, linear(shape.matrix.T, step)) for step in steps]
     tick(dynamics.cost)
     f, push = dynamics.field(x), linear(shape.matrix, dynamics.field(0 * z[:n] + shape.center))
-    enclose = enclosure(Program([push, *(provided_defined(column, f) for column in columns)]), z.width)
+    columns = [provided_defined(column, f) for column in columns]
+    enclose = enclosure(Program([push, *columns, *steps * dynamics.discrete]), z.width)
     radii = [value for value in radii if 1 / EXTREME < value < EXTREME]
 
     centres, widths = _parameter_pieces(len(dynamics.ranges))
@@ -172,7 +187,8 @@ def contracting_radius(wanted: Contraction, radii: Sequence[float]) -> float | N
         chosen = Taylor.constant(signs[:, way], z.width, 1 - signs[:, way].abs())
         offset, *entries = enclose(box, *(Taylor.constant(value, z.width) for value in constants), chosen)
         alpha = _needed_rate(offset, tried[which] * wanted.offset).clamp_min(wanted.rate)
-        proved = torch.stack([_contracts(each, alpha) for each in entries]).all(0).view(len(tried), pieces).all(1)
+        pairs = itertools.zip_longest(entries[: len(columns)], entries[len(columns) :])
+        proved = torch.stack([_contracts(M, alpha, K) for M, K in pairs]).all(0).view(len(tried), pieces).all(1)
         if proved.any():
             return float(tried[proved][0])
     return None
@@ -219,7 +235,7 @@ def falling_radius(dynamics: Dynamics, core: Ellipsoid, limit: float, budget: Bu
 
     Its cost grows with a power of the number of states, where that of a search is exponential.
     """
-    if dynamics.coordinates.width <= SEARCHED_AXES or not core.radius < limit < EXTREME:
+    if dynamics.coordinates.width <= SEARCHED_AXES or dynamics.discrete or not core.radius < limit < EXTREME:
         return core.radius
     low, high = core.radius, limit
     with suppress(OutOfTime):

@@ -70,7 +70,7 @@ _RULES: dict[str, Callable[..., Taylor]] = {
 }
 
 
-def _kernel(axes: int, device: torch.device, node: Node) -> Callable[..., Taylor]:
+def _kernel(axes: int, device: torch.device, roomy: Node | None, node: Node) -> Callable[..., Taylor]:
     match node.op:
         case "constant":
             return lambda: _constant(torch.tensor(node.data, device=device)[:, None], axes)
@@ -81,9 +81,19 @@ def _kernel(axes: int, device: torch.device, node: Node) -> Callable[..., Taylor
             return operator.itemgetter(row_index(node.data))
         case "power":
             return partial(smooth, functions.power(float(node.data)))
+        case "external":
+            return partial(node.data.enclose, has_room=node is roomy)
     return _RULES[node.op]
 
 
-def enclosure(program: Program, axes: int, device: torch.device | str = "cpu") -> Machine[Taylor]:
-    """The program as a function from Taylor models in this many axes to Taylor models."""
-    return Machine(program, partial(_kernel, axes, torch.device(device)))
+def first_period(program: Program) -> Node | None:
+    """The only "external" nodes that reach a proof are those of a `Period`."""
+    return next((node for node in program.nodes if node.op == "external"), None)
+
+
+def enclosure(program: Program, axes: int, device: torch.device | str = "cpu", room: bool = False) -> Machine[Taylor]:
+    """The program as a function from Taylor models in this many axes to Taylor models.
+
+    With `room`, the last axes are kept for the errors of its `first_period`, and no input may depend on them.
+    """
+    return Machine(program, partial(_kernel, axes, torch.device(device), first_period(program) if room else None))

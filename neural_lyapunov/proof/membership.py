@@ -14,7 +14,9 @@ from ..graph.derivative import differentiate
 from ..graph.evaluation import Compiled
 from ..graph.rounding import rounding
 from ..graph.terms import Machine, Node, Program, Term, apply, linear, provided_defined, rebuild, variable
-from ..theorems.attraction import Claim
+from ..sets.domains import Domain
+from ..theorems.attraction import negated
+from ..theorems.claim import Union
 from .continuity import provable
 from .enclosure import enclosure
 from .functions import ACCURACY
@@ -46,23 +48,41 @@ def _rounding_error(V: Program, dim: int) -> Program:
 
 
 class Membership:
-    def __init__(self, claim: Claim) -> None:
-        self.claim, self.V, self.level, self.domain = claim, claim.V, claim.level, claim.domain
-        self.values, self.cuts = Compiled(claim.V), int(CELLS ** (1 / claim.domain.dim) + 1e-9)  # of each axis
+    def __init__(self, whole: Union) -> None:
+        self.whole, base, dim = whole, whole.domain.base, whole.domain.dim
+        self._sublevels = [Sublevel(V, level, base) for V, level in whole.sublevels]
+        self._cuts = [Sublevel(negated(cut, dim), -TINY, base) for cut in whole.domain.cuts]
 
-    def __reduce__(self) -> tuple[type, tuple[Claim]]:
-        return Membership, (self.claim,)
+    def __reduce__(self) -> tuple[type, tuple[Union]]:
+        return Membership, (self.whole,)
 
     def contains(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """Whether each point, held between float64 arrays of shape (..., n), is in the region despite rounding."""
-        ellipsoid = self.claim.ellipsoid
+        """Whether each point, held between float64 arrays of shape (..., n), is in the set despite rounding."""
+        ellipsoid, base = self.whole.ellipsoid, self.whole.domain.base
         inside = np.zeros(low.shape[:-1], bool)[()] if ellipsoid is None else ellipsoid.holds(low, high)
-        if self.level == -math.inf or np.count_nonzero(inside) == inside.size:
-            return inside  # the ellipsoid lies inside the domain
-        asked = ~inside & self.domain.contains(low)
+        if self._is_whole and (not self._sublevels or np.count_nonzero(inside) == inside.size):
+            return inside
+        allowed = base.contains(low)
         if high is not low:
-            asked &= self.domain.contains(np.where(low < self.domain.center, low, high)) & self.domain.contains(high)
-        return inside | self._below_level(low, high, asked)
+            allowed &= base.contains(np.where(low < base.center, low, high)) & base.contains(high)
+        for cut in self._cuts:
+            allowed = cut.contains(low, high, allowed)
+        inside = inside & allowed
+        for sublevel in self._sublevels:
+            inside = inside | sublevel.contains(low, high, allowed & ~inside)
+        return inside
+
+    @cached_property
+    def _is_whole(self) -> bool:
+        return self.whole.whole_ellipsoid is not None
+
+
+class Sublevel:
+    """The points of a box or a ball at which V ≤ level."""
+
+    def __init__(self, V: Program, level: float, domain: Domain) -> None:
+        self.V, self.level, self.domain = V, level, domain
+        self.values, self.cuts = Compiled(V), int(CELLS ** (1 / domain.dim) + 1e-9)  # of each axis
 
     def _upper_bounds(self, enclose: Machine[Taylor], x: np.ndarray, radius: np.ndarray, *others: Taylor) -> np.ndarray:
         """Of a scalar, over the boxes x ± radius, both of shape (boxes, n). It is ∞ where there is none."""
@@ -96,7 +116,7 @@ class Membership:
     def _enclose(self) -> Machine[Taylor]:
         return enclosure(provable("V", self.V), 1)
 
-    def _below_level(self, low: np.ndarray, high: np.ndarray, asked: np.ndarray) -> np.ndarray:
+    def contains(self, low: np.ndarray, high: np.ndarray, asked: np.ndarray) -> np.ndarray:
         """Whether each point between two neighbouring floats has V ≤ level. `asked` marks points of the domain."""
         values = self.values.at(low)[..., 0][()]
         inside = asked & (values <= self.level)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .taylor import TINY, Taylor, basis, full_length, where
+from .taylor import TINY, Taylor, basis, full_length, monomials, where
 
 
 class Relaxation(NamedTuple):
@@ -77,7 +77,6 @@ def _descend(terms: Tensor, point: Tensor, sweeps: int) -> None:
 def _multipliers(objective: Taylor, constraints: Taylor, guess: Tensor, useful: Tensor) -> tuple[Tensor, Tensor]:
     """Raise the multiplier of each constraint that the minimiser breaks and lower the others, in shrinking steps."""
     n, length = objective.axes, full_length(objective.axes)
-    first, second, _ = basis(n, guess.device)
     own_scale, scales = objective.radius + 1e-3 * objective.center.abs() + 1e-100, constraints.radius + 1e-100
     own = objective.padded(length) / own_scale
     own[0] = 0
@@ -91,10 +90,9 @@ def _multipliers(objective: Taylor, constraints: Taylor, guess: Tensor, useful: 
     for _ in range(12):
         terms = own - (others * weights).sum(1)
         _descend(terms, point, 2)
-        monomials = torch.cat([torch.ones_like(point[:1]), point, 2 * point * point - 1, point[first] * point[second]])
-        value = (terms * monomials).sum(0, keepdim=True)
+        value = (terms * (powers := monomials(point))).sum(0, keepdim=True)
         best = torch.where(value > best[:1], torch.cat([value, weights, point]), best)
-        direction = (others * monomials[:, None]).sum(0).sign_().neg_()
+        direction = (others * powers[:, None]).sum(0).sign_().neg_()
         agreement = direction * previous
         step = (step * (1 + agreement / 2)).clamp_max_(3)
         previous = direction * (agreement >= 0)

@@ -24,7 +24,7 @@ from ..graph.terms import Machine, Program, Term, as_term, concat
 from ..sets.cover import Cover
 from ..theorems.obligations import Bound
 from .budget import Budget
-from .enclosure import enclosure
+from .enclosure import enclosure, first_period
 from .relaxation import lower_bound
 from .taylor import Taylor, full_length
 
@@ -40,6 +40,7 @@ class Minimisation:
     """An objective and a set, compiled: terms of a point z of [−1, 1]ⁿ (input 0) and of a box's tags (input 1).
 
     The first `dim` entries of z place the state. A box on a face of the cube is flat, and tagged with its normal.
+    An enclosed period has `room` more axes, for its errors. They are no part of a box, and so are never split.
     """
 
     def __init__(self, z: Term, dim: int, objective: Term, cover: Cover) -> None:
@@ -53,12 +54,13 @@ class Minimisation:
         self.program = Program([objective, concat(constraints)])
         tick(1e-5 * len(self.program.nodes))
         self.point = Compiled(Program([point]))
+        self.room = 0 if (period := first_period(self.program)) is None else period.width
         self.values = Compiled(self.program)
         self._enclosures: dict[torch.device, Machine[Taylor]] = {}
 
     @staticmethod
     def of(bound: Bound) -> Minimisation:
-        return Minimisation(bound.dynamics.coordinates, bound.dynamics.dim, *bound.terms())
+        return Minimisation(bound.coordinates, bound.dynamics.dim, *bound.terms())
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_enclosures": {}}
@@ -76,9 +78,22 @@ class Minimisation:
         return self.point.tensors(*self.inputs(place))[0][:, 0].tolist()
 
     def enclose(self, center: Tensor, radius: Tensor, tags: Tensor) -> list[Taylor]:
+        axes, spare = self.axes + self.room, center.new_zeros(self.room, center.shape[1])
         if center.device not in self._enclosures:
-            self._enclosures[center.device] = enclosure(self.program, self.axes, center.device)
-        return self._enclosures[center.device](Taylor.box(center, radius), Taylor.constant(tags, self.axes))
+            self._enclosures[center.device] = enclosure(self.program, axes, center.device, room=True)
+        box = Taylor.box(torch.cat([center, spare]), torch.cat([radius, spare]))[slice(self.axes)]
+        return self._enclosures[center.device](box, Taylor.constant(tags, axes))
+
+    def at(self, z: Tensor, tags: Tensor, errors: Tensor | None = None) -> list[Tensor]:
+        """The objective and the constraints at points, in plain floats.
+
+        A period has no such value. Its enclosure stands in, at the given place among its errors, and at its worst.
+        """
+        if not self.room:
+            return self.values.tensors(z, tags)
+        t = torch.cat([0 * z, z.new_zeros(self.room, z.shape[1]) if errors is None else errors])
+        objective, constraints = self.enclose(z, 0 * z, tags)
+        return [objective.at(t) - objective.error, constraints.at(t) + constraints.error]
 
     def confirm(self, witness: Tensor, value: float) -> Tensor | None:
         """A place near a witness where, whatever the rounding, the constraints hold and the objective is under `value`.
@@ -97,19 +112,21 @@ class Minimisation:
     @cached_property
     def cost(self) -> tuple[float, float]:
         """The work of one pass over a batch, and of each box in it."""
-        rows, nodes = full_length(self.axes) + self.axes + 12, self.program.nodes
+        axes, nodes = self.axes + self.room, self.program.nodes
+        rows, periods = full_length(axes) + axes + 12, sum(node.data.size for node in nodes if node.op == "external")
         heavy = sum(
             node.width * (1 if node.op in ("add", "sub", "neg", "linear", "concat") else 5)
             for node in nodes
             if node.op not in ("constant", "rows", "input")
         )
         products = sum(node.data.size for node in nodes if node.op == "linear")
-        return 3e-3 + 6e-5 * len(nodes), rows * (heavy + products / 16 + 30 * (self.count + self.axes)) * 3e-10
+        each = heavy + 3 * periods + products / 16 + 30 * (self.count + axes)
+        return 3e-3 + 6e-5 * (len(nodes) + periods), rows * each * 3e-10
 
     def batch(self, device: Any) -> int:
         """Boxes in one pass: enough to hide the cost of each call and, on a CPU, few enough to stay in the cache."""
         widest = max(self.axes, self.count, *(node.width for node in self.program.nodes))
-        fitting = max(4, min(2048, 2**20 // (widest * full_length(self.axes))))
+        fitting = max(4, min(2048, 2**20 // (widest * full_length(self.axes + self.room))))
         return fitting if torch.device(device).type == "cpu" else 32 * fitting
 
 
@@ -200,7 +217,8 @@ def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
     objective, constraints, part = objective.boxes(index), constraints.boxes(index), boxes.take(index)
     relaxed = lower_bound(objective, constraints, part.multipliers)
     undefined = (objective.radius + constraints.radius.sum(0)).isfinite().logical_not()
-    scores = relaxed.scores / relaxed.scores.amax(0) + 1e-3 * part.radius / part.radius.amax(0)
+    scores = relaxed.scores[: task.axes]
+    scores = scores / scores.amax(0) + 1e-3 * part.radius / part.radius.amax(0)
     scores = torch.where(undefined | ~scores.isfinite().all(0), part.radius, scores)
     least_radius = torch.where(undefined, task.least_undefined_radius, LEAST_RADIUS).to(scores)
     boxes.scores[:, index] = scores * (part.radius > least_radius)
@@ -208,13 +226,18 @@ def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
     boxes.bound[:, index] = torch.fmax(part.bound, relaxed.bound)
 
     # A witness only tells the search when to stop, so plain floating point will do.
-    z = torch.cat([part.center, torch.addcmul(part.center, part.radius, relaxed.point)], dim=1)
-    tags = part.tags.repeat(1, 2)
-    for _ in range(0 if task.surface is None else 4):  # Newton's steps into the thin shell
-        gap, slope = task.surface.tensors(z)
-        z[: len(slope)] -= ((gap + 1e-6) * slope / slope.square().sum(0)).nan_to_num(0, 0, 0)
-        z.clamp_(-1 - 1e-6, 1 + 1e-6)
-    value, held = task.values.tensors(z, tags)
+    point, errors = relaxed.point.split([task.axes, task.room])
+    z = torch.cat([part.center, torch.addcmul(part.center, part.radius, point)], dim=1)
+    tags, errors = part.tags.repeat(1, 2), errors.repeat(1, 2)
+    if task.room:  # a point costs as much as a box, so only those of the lowest boxes are tried
+        chosen = part.size + boxes.bound[0, index].argsort(stable=True)[:64]
+        z, tags, errors = z[:, chosen], tags[:, chosen], errors[:, chosen]
+    if task.surface is not None:
+        for _ in range(4):  # Newton's steps into the thin shell
+            gap, slope = task.surface.tensors(z)
+            z[: len(slope)] -= ((gap + 1e-6) * slope / slope.square().sum(0)).nan_to_num(0, 0, 0)
+            z.clamp_(-1 - 1e-6, 1 + 1e-6)
+    value, held = task.at(z, tags, errors)
     value = value.nan_to_num(-math.inf, -math.inf).expand(1, z.shape[1]).masked_fill((held < 0).any(0), math.inf)
     least, at = value[0].min(0)
     return Finding(boxes, float(least), torch.cat([z[:, at], tags[:, at]]) if least < math.inf else None)
@@ -285,7 +308,7 @@ class Search:
             and (target := best.least - self.tolerance * abs(best.least - self.base)) < self.ceiling
         ):
             found.witness, found.open_point = best.where, task.state(best.where)
-            defined = all(value.isfinite().all() for value in task.values.tensors(*task.inputs(best.where)))
+            defined = all(value.isfinite().all() for value in task.at(*task.inputs(best.where)))
             self.ceiling, found.stop = target, Stop(best.least, found.open_point, defined)
         stored = Boxes.join([*others, *(finding.boxes for finding in findings)])
         bounds = stored.bound[0]

@@ -1,4 +1,4 @@
-"""Switching surfaces, or *switches*: where a choice of the graph changes sides. No other part of a proof uses sympy."""
+"""Switching surfaces, or *switches*: where a choice of the graph changes sides."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,7 +17,7 @@ LARGEST_FORMULA = 400  # sympy could take very long over more, so a larger part 
 
 
 @lru_cache(4096)
-def _reading(value: float) -> sp.Expr:
+def reading(value: float) -> sp.Expr:
     """A simple number that the constant's enclosure includes, so that 3 × 0.1 and 0.3 are the same."""
     exact = Fraction(value)
     if value.is_integer():
@@ -50,6 +50,7 @@ def formulas(terms: Sequence[Term]) -> list[sp.Expr]:
     """Scalar terms as sympy expressions in common real symbols. Each equals its term wherever that is defined."""
     program = Program(terms)
     inputs = inputs_of(program)
+    inputs += [variable(i, 0) for i in range(len(inputs), 3)]  # so that no unknown takes the name of a state or a range
 
     def step(node: Node, *args: tuple[Term, float]) -> tuple[Term, float]:
         if (size := _size(node, [size for _, size in args])) <= LARGEST_FORMULA:
@@ -58,8 +59,13 @@ def formulas(terms: Sequence[Term]) -> list[sp.Expr]:
         return inputs[-1], 1.0
 
     small = Program(term for term, _ in program.fold(step, [(x, 0.0) for x in inputs]))
-    symbols = [[sp.Symbol(f"x{k}_{i}", real=True) for i in range(x.width)] for k, x in enumerate(inputs)]
-    return [column[0] for column in to_sympy(small, symbols, _reading)]
+    symbols = [symbols_of(k, x.width) for k, x in enumerate(inputs)]
+    return [column[0] for column in to_sympy(small, symbols, reading)]
+
+
+def symbols_of(index: int, width: int) -> list[sp.Symbol]:
+    """Those that stand for one input in `formulas`."""
+    return [sp.Symbol(f"x{index}_{i}", real=True) for i in range(width)]
 
 
 def terms_of(program: Program, op: str = "", first: Mapping[int, bool] | None = None) -> list[Term]:

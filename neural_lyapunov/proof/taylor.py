@@ -43,8 +43,21 @@ def basis(n: int, device: torch.device) -> Basis:
         return Basis(first, second, torch.cat([2 * axes, axes[:, first] + axes[:, second]], dim=1))
 
 
+def monomials(t: Tensor) -> Tensor:
+    first, second, _ = basis(len(t), t.device)
+    return torch.cat([torch.ones_like(t[:1]), t, 2 * t * t - 1, t[first] * t[second]])
+
+
 def full_length(n: int) -> int:
     return (n + 1) * (n + 2) // 2
+
+
+@cache
+def positions_among(n: int, more: int, device: torch.device) -> Tensor:
+    """Where each term of a model in n axes stands in one that has more axes after those."""
+    with torch.inference_mode(False):
+        own, pairs = torch.arange(n, device=device), (basis(more, device).second < n).nonzero()[:, 0]
+        return torch.cat([own.new_zeros(1), 1 + own, 1 + more + own, 1 + 2 * more + pairs])
 
 
 class Spread(NamedTuple):
@@ -138,6 +151,10 @@ class Taylor:
         if len(self.terms) == length:
             return self.terms
         return torch.cat([self.terms, self.terms.new_zeros(length - len(self.terms), *self.terms.shape[1:])])
+
+    def at(self, t: Tensor) -> Tensor:
+        """The polynomial at one point of each box, in plain floats."""
+        return (self.terms * monomials(t)[: len(self.terms), None]).sum(0)
 
     def __getitem__(self, rows: slice | list[int]) -> Taylor:
         return Taylor(self.terms[:, rows], self.slack[:, rows], self.sign)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -20,13 +20,16 @@ from ..sets.ellipsoid import Ellipsoid
 from ..systems.change import Dynamics
 from ..systems.equilibrium import require_inside
 from ..systems.system import System
-from ..theorems.attraction import MOST_CORES, Core
-from ..theorems.obligations import Contraction, Shell
-from .shapes import core_shapes, likely_part, linearisation
+from ..theorems.attraction import Setting
+from ..theorems.claim import MOST_CORES, Core
+from ..theorems.obligations import Balance, Contraction, Rest, Seal, Shell
+from .attractors import attractor_sketch
+from .bounding import BACK_OFF, Bounder
+from .funnel_search import FunnelSearch
+from .shapes import core_shapes, likely_part, linearisation, on_the_boundary
+from .sketch import Sketch
+from .targets import sketch_of
 
-# A claim stays this far, relatively, below what was proved. That leaves room for another machine, whose boxes differ,
-# to prove it again.
-BACK_OFF = 2e-4
 NARROWEST = 1 / 500  # a piece of a parameter's range that is no wider than this part of it is not cut again
 
 
@@ -36,6 +39,7 @@ class Trial:
 
     ranges: np.ndarray
     shape: Ellipsoid  # at the largest radius that is allowed
+    limit: float  # the largest at which it is proved to keep within the domain
     inner: float | None  # the radius at which the flow contracts it, if there is one
 
     def serves(self, ranges: np.ndarray, shape: Ellipsoid) -> bool:
@@ -47,25 +51,54 @@ class Trial:
 
 
 @dataclass(eq=False)
+class Known:
+    """What all the searches on one system and domain may share. Funnels are kept by the volume that they were allowed."""
+
+    trials: list[Trial] = field(default_factory=list)
+    funnels: dict[float, Core] = field(default_factory=dict)
+    work: float = 0.0  # that these took
+
+
+@dataclass(eq=False)
 class CoreSearch:
-    """`given` is a matrix P to try. `trials` may be shared by all searches on this system and domain."""
+    """`given` is a matrix P to try."""
 
     V: Program
     system: System
     domain: Domain
-    dynamics: Dynamics
+    setting: Setting
     budget: Budget
     given: np.ndarray | None
     tolerance: float
     checker: Checker
-    trials: list[Trial]
+    known: Known
     largest: float  # the logarithm of a core's volume
 
     def __post_init__(self) -> None:
-        self.searches: list[Search] = []
+        self.dynamics, self.searches = self.setting.dynamics, list[Search]()
         self.found: list[Core] = []  # valid at every moment: empty, or else they cover the range
 
     def run(self) -> list[Core]:
+        system, domain, dynamics = self.system, self.domain, self.dynamics
+        if not all(self._holds(Seal(dynamics, domain, face)) for face in self.setting.edges):
+            raise on_the_boundary(system, domain)
+        if (sketch := sketch_of(system, domain)) is None and system.disturbances:
+            near = Ellipsoid.of(system.fixed_point, np.diag(1 / domain.half_width), 1.0)
+            sketch = None if self._holds(Rest(dynamics, near)) else attractor_sketch(system, domain)
+        return self._contracting_cores() if sketch is None else self._funnel(sketch)
+
+    def _holds(self, asked: Seal | Rest | Balance) -> bool:
+        return self.checker.first_failure([asked], self.domain, self.budget) is None
+
+    def _funnel(self, sketch: Sketch) -> list[Core]:
+        if self.largest not in self.known.funnels:
+            search = FunnelSearch(sketch, self.setting, self.checker, self.budget, self.largest)
+            self.known.funnels[self.largest] = search.run()
+            self.known.work += search.work
+        self.found = [self.known.funnels[self.largest]]
+        return self.found
+
+    def _contracting_cores(self) -> list[Core]:
         """Grown cores that cover the parameters' range: one, unless the equilibrium or its shape moves too much."""
         pending, chosen = [self.dynamics.ranges], list[Trial]()
         while pending:
@@ -95,14 +128,21 @@ class CoreSearch:
         seen, part = [], self.dynamics.over(ranges)
         for shape in core_shapes(self.V, system, self.domain, self.given, common=part == self.dynamics):
             shape = shape.at_most(self.largest)
-            if (trial := next((each for each in self.trials if each.serves(ranges, shape)), None)) is None:
-                # The margin keeps the radius clear of the least that passes, so that it passes on any machine.
-                radii = [shape.radius * (1 - BACK_OFF) * 0.7**k for k in range(25 if np.diff(ranges).any() else 70)]
-                trial = Trial(ranges, shape, self.checker.contracting_radius(Contraction(part, shape), radii))
-                self.trials.append(trial)
+            if (trial := next((each for each in self.known.trials if each.serves(ranges, shape)), None)) is None:
+                self.known.trials.append(trial := self._trial(ranges, shape))
             if trial.inner is not None and trial not in seen:
                 seen.append(trial)
                 yield trial
+
+    def _trial(self, ranges: np.ndarray, shape: Ellipsoid) -> Trial:
+        part, bounder = self.dynamics.over(ranges), Bounder(self.checker, self.budget)
+        limit = bounder.cleared(self.setting, ranges, shape).radius
+        self.known.work += bounder.work
+        # The margin keeps the radius clear of the least that passes, so that it passes on any machine.
+        radii = [limit * (1 - BACK_OFF) * 0.7**k for k in range(25 if np.diff(ranges).any() else 70)]
+        inner = self.checker.contracting_radius(Contraction(part, shape), radii)
+        balanced = inner is None or part.held is None or self._holds(Balance(part, shape.with_radius(inner)))
+        return Trial(ranges, shape, limit, inner if balanced else None)
 
     def _halves(self, system: System, ranges: np.ndarray) -> list[np.ndarray]:
         """A piece that has no core, cut across the parameter that takes most from the contraction of its middle's core.
@@ -110,28 +150,30 @@ class CoreSearch:
         A parameter takes from it by changing the Jacobian, and by pushing at the centre. The push counts against the
         core's own radius, which may be far smaller than the domain.
         """
-        middle = ranges.mean(1, keepdims=True).repeat(2, 1)
-        if (trial := next(self._contracting(system, middle), None) if len(ranges) else None) is None:
-            where = f"{_where(self.system, ranges)}, not even for the middle of that range alone" if len(ranges) else ""
+        constant = ~np.isin(np.arange(len(ranges)), self.dynamics.varying)  # only such a range may be cut
+        middle = np.where(constant[:, None], ranges.mean(1, keepdims=True), ranges)
+        if (trial := next(self._contracting(system, middle), None) if constant.any() else None) is None:
+            where = _where(self.system, ranges) + ", not even for the middle of that range alone" * bool(constant.any())
             raise NotProvedError(
                 f"No neighbourhood of the equilibrium is proved to contract{where}. The dynamics must be Lipschitz "
                 "there, with no jump, and at a kink one quadratic must decrease on all sides."
             )
         L, jacobian, losses = trial.shape.matrix, linearisation(system, self.domain), []
-        radius, slopes = _core(trial, 0.0).inner, system.jacobians()[0]
+        radius, motion = _core(trial, 0.0).inner, system.motion
+        slopes = motion.jacobians()[0]
         for symbol, ends in zip(self.system.ranges, ranges, strict=True):
             tick()
             values = np.tile(system.nominal, (2, 1))
             values[:, list(system.parameters).index(symbol)] = ends
             with np.errstate(all="ignore"):
-                push = np.linalg.norm(system([system.fixed_point] * 2, parameters=values) @ L.T, axis=1)
-                change = L @ [system.jacobians(parameters=end)[0] - slopes for end in values] @ trial.shape.inverse
+                push = np.linalg.norm(motion([system.fixed_point] * 2, parameters=values) @ L.T, axis=1)
+                change = L @ [motion.jacobians(parameters=end)[0] - slopes for end in values] @ trial.shape.inverse
                 symmetric = np.linalg.norm(change + change.transpose(0, 2, 1), axis=(1, 2)) / 2
             losses.append((2 * push / radius + symmetric).max())
         share = np.ptp(ranges, axis=1) / np.ptp(self.dynamics.ranges, axis=1)
         decay = -np.linalg.eigvals(jacobian).real.max()
         # A parameter may also act where none of this looks, so a wide range is cut sooner or later.
-        axis = int(np.argmax(np.nan_to_num(np.array(losses) / decay, nan=np.inf) + 0.05 * share))
+        axis = int(np.argmax(np.where(constant, np.nan_to_num(np.array(losses) / decay, nan=np.inf) + 0.05 * share, -1)))
         if share[axis] < NARROWEST:
             raise NotProvedError(
                 f"No core is proved{_where(self.system, ranges)}, although the middle of that range has one. There the "
@@ -143,7 +185,7 @@ class CoreSearch:
         return [below, above]
 
     def _grow(self, trial: Trial, work: float) -> None:
-        core, limit = _core(trial, 0.0), trial.shape.radius
+        core, limit = _core(trial, 0.0), trial.limit
         self._keep(core)
         if core.inner >= limit * (1 - 2 * BACK_OFF):
             return

@@ -23,11 +23,12 @@ from ..proof.verdict import Limit
 from ..proof.volume import log_share
 from ..sets.domains import Domain, require_box_or_ball
 from ..systems.system import System
-from ..theorems.attraction import Claim, Core
-from ..theorems.decay import negated
+from ..theorems.attraction import negated
+from ..theorems.claim import Claim, Core
 from ..theorems.inequality import Inequality
-from ..theorems.obligations import Bound, Floor
-from .core_search import BACK_OFF, CoreSearch, Trial
+from ..theorems.obligations import Bound, Floor, Holds
+from .bounding import BACK_OFF
+from .core_search import CoreSearch, Known
 from .forecast import forecast
 from .limits import limit_of
 
@@ -48,7 +49,7 @@ class Prover:
         core: a matrix P to try for the core.
         conditions: inequalities that must hold in the region, outside the core.
         largest_core: the logarithm of the most volume that a core may have.
-        checker, trials: what is already known, if several provers serve one system and domain.
+        checker, known: what is already known, if several provers serve one system and domain.
     """
 
     def __init__(
@@ -61,18 +62,17 @@ class Prover:
         conditions: Sequence[Inequality] = (),
         largest_core: float = math.inf,
         checker: Checker | None = None,
-        trials: list[Trial] | None = None,
+        known: Known | None = None,
     ) -> None:
         require_box_or_ball(domain)
         self.V, self.system, self.domain, self.budget, self.conditions = V, system, domain, budget, tuple(conditions)
         self.checker = checker or Checker()
         self.setting = self.checker.setting(V, system, domain, conditions)
-        dynamics, trials = self.setting.dynamics, [] if trials is None else trials
-        self.tolerance = min(0.02, 1e-3 * max(1, dynamics.coordinates.width / 3) ** 2)
+        self.tolerance = min(0.02, 1e-3 * max(1, self.setting.dynamics.coordinates.width / 3) ** 2)
         base = float(Compiled(V).at(system.fixed_point)[0])
         self.base = base if math.isfinite(base) else 0.0
         self._core_search = CoreSearch(
-            V, system, domain, dynamics, budget, core, self.tolerance, self.checker, trials, largest_core
+            V, system, domain, self.setting, budget, core, self.tolerance, self.checker, known or Known(), largest_core
         )
         self._searches: list[Search] = []
         self._witnesses: list[list[float]] = []
@@ -127,14 +127,15 @@ class Prover:
     @cached_property
     def _plans(self) -> list[Plan]:
         """The searches that together bound the level: the boundary's, then one for each core and inequality."""
-        cores, plans, setting = self.cores, [], self.setting
-        plans.append(self._plan([setting.boundary(self._top)]))
+        cores, plans, setting = self.cores, list[Plan](), self.setting
+        ways: list[Sequence[Bound]] = [[bound] for bound in setting.boundary(setting.V, math.inf)]
         for core in cores:
             layouts = (setting.interior(replace(core, aligned=aligned), math.inf) for aligned in (False, True))
-            for options in zip(*layouts, strict=True):
-                expected = (plan.level + (0.03 * abs(plan.level - self.base) if plan.work else 0) for plan in plans)
-                ceiling = min(*expected, *(plan.search.ceiling for plan in plans))
-                plans.append(self._plan([replace(option, threshold=ceiling) for option in options]))
+            ways += zip(*layouts, strict=True)
+        for options in ways:
+            expected = (plan.level + (0.03 * abs(plan.level - self.base) if plan.work else 0) for plan in plans)
+            ceiling = min([self._top, *expected, *(plan.search.ceiling for plan in plans)])
+            plans.append(self._plan([replace(option, threshold=ceiling) for option in options]))
         return plans
 
     def forecast(self) -> tuple[float, float]:
@@ -143,7 +144,7 @@ class Prover:
 
     def log_share_at(self, value: float) -> float:
         """The logarithm of the share of the domain that the region would have at this level."""
-        return log_share(Claim(self.system, self.domain, self.V, value, tuple(self.cores), 0.0))
+        return log_share(Claim(self.system, self.domain, self.V, value, tuple(self.cores), 0.0).region)
 
     def claim(self) -> Claim:
         """The largest claim that the budget proves. After Ctrl-C or the deadline, it is what is proved by then."""
@@ -179,10 +180,11 @@ class Prover:
 
     def _claim(self, value: float, invariant: bool = True) -> Claim:
         cores = self._core_search.found
-        if firsts := self._finished_plans[1 :: 1 + len(self.conditions)]:
-            layouts = (getattr(plan.bound, "aligned", False) for plan in firsts)
-            cores = [replace(core, aligned=aligned) for core, aligned in zip(cores, layouts, strict=True)]
-        return Claim(self.system, self.domain, self.V, value, tuple(cores), self.work, invariant, self.conditions)
+        interior = [plan.bound for plan in self._finished_plans if isinstance(plan.bound, Holds)]
+        if firsts := interior[:: 1 + len(self.conditions)]:
+            cores = [replace(core, aligned=bound.aligned) for core, bound in zip(cores, firsts, strict=True)]
+        work = self.work + self._core_search.known.work
+        return Claim(self.system, self.domain, self.V, value, tuple(cores), work, invariant, self.conditions)
 
     def _raise_level(self) -> None:
         searches = [plan.search for plan in self._plans]

@@ -10,7 +10,7 @@ from ..proof.budget import Budget
 from ..proof.contraction import SEARCHED_AXES
 from ..proof.search import Search
 from ..proof.verdict import Limit
-from ..theorems.attraction import Claim
+from ..theorems.claim import Claim
 from ..theorems.obligations import Bound, Holds
 
 SETTLED = 0.97  # a level this far along the way to a point that fails is limited by that point, and not by the work
@@ -36,6 +36,8 @@ def limit_of(
         )
     if not isinstance(bound, Holds):
         reason = f"The region meets the domain's edge at {at}, where the flow leaves the domain."
+        if claim.system.discrete:
+            reason = f"The region reaches {at}, from which the state leaves the domain within one step."
         return Limit("edge", reason, "Widen the domain there, if the states may go farther.", where)
     if name := bound.inequality.name:
         reason = f"The {name} condition fails at {at}."

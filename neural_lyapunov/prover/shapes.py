@@ -19,8 +19,9 @@ from ..graph.terms import Program, variable
 from ..sets.domains import Domain
 from ..sets.ellipsoid import Ellipsoid
 from ..sets.sampling import directions, uniform
-from ..systems.stability import stable_linearisation
+from ..systems.stability import as_flow, motion_jacobian, stable_linearisation
 from ..systems.system import System
+from .extremes import corners, inward, motions, square_change
 
 
 def hessian(V: Program, point: np.ndarray) -> np.ndarray:
@@ -35,7 +36,7 @@ def hessian(V: Program, point: np.ndarray) -> np.ndarray:
 
 def _jacobian(system: System, point: np.ndarray | None = None, parameters: np.ndarray | None = None) -> np.ndarray:
     tick(1e-5 * len(system.program.nodes))
-    return system.jacobians(point, parameters=parameters)[0]
+    return as_flow(system, motion_jacobian(system, point, parameters))
 
 
 def _sides(system: System, domain: Domain) -> list[np.ndarray]:
@@ -51,7 +52,7 @@ def _sides(system: System, domain: Domain) -> list[np.ndarray]:
     far, near = (np.array([_jacobian(system, x0 + k * step) for step in [*steps, *-steps]]) for k in (1, 1 / 16))
     # Between sides the slopes differ by an amount that does not shrink towards the fixed point.
     jump, drift, size = (
-        np.abs(x * scale / scale[:, None]).max() for x in (near - system.jacobians()[0], far - near, near)
+        np.abs(x * scale / scale[:, None]).max() for x in (near - _jacobian(system), far - near, near)
     )
     if jump > max(1e-3 * size, 10 * drift) and np.isfinite(near).all() and np.linalg.eigvals(near).real.max() < 0:
         return list(near)
@@ -60,29 +61,32 @@ def _sides(system: System, domain: Domain) -> list[np.ndarray]:
 
 @lru_cache(4)  # systems and domains are immutable, and compare by identity
 def linearisation(system: System, domain: Domain) -> np.ndarray:
-    """The Jacobian at the fixed point. At a kink it is the mean of the sides, or one of them.
+    """The Jacobian at the fixed point, `as_flow`. At a kink it is the mean of the sides, or one of them.
 
     A region needs it to be stable, and needs room about the fixed point for a core.
     """
     x0, scale = system.fixed_point, domain.half_width
     if not Ellipsoid.of(x0, np.diag(1 / scale), 1.0).largest_radius(domain) > 1e-15 * np.abs(x0 / scale).max():
-        raise EquilibriumError(
-            f"The equilibrium {show(x0)} lies on the boundary of the domain {domain}. A region of attraction is proved "
-            "on all sides of it, so it must lie strictly inside: extend the domain a little past it."
-        )
+        raise on_the_boundary(system, domain)
     if not (sides := _sides(system, domain)):
         return stable_linearisation(system)
     mean = np.mean(sides, axis=0)
     return mean if np.linalg.eigvals(mean).real.max() < 0 else sides[0]
 
 
-def _common_matrix(system: System, domain: Domain) -> np.ndarray | None:
+def on_the_boundary(system: System, domain: Domain) -> EquilibriumError:
+    return EquilibriumError(
+        f"The equilibrium {show(system.fixed_point)} lies on the boundary of the domain {domain}. It must lie strictly "
+        "inside, or on a face of a box that the formulas show no trajectory to cross. Extend the domain a little past it."
+    )
+
+
+@lru_cache(4)
+def common_matrix(system: System, domain: Domain) -> np.ndarray | None:
     """A P for which xᵀPx decreases fastest on the worst side of a kink, and at the worst ends of the ranges."""
     jacobians, scale, n = _sides(system, domain), domain.half_width, system.dim
     if system.ranges:
-        ends = [np.atleast_1d(value) for value in system.parameters.values()]
-        corners = itertools.islice(itertools.product(*ends), 64)
-        jacobians += [_jacobian(system, parameters=np.array(corner)) for corner in corners]
+        jacobians += [_jacobian(system, parameters=row) for row in corners(system, system.ranges)]
     if not (jacobians and np.isfinite(jacobians).all()):
         return None
     start = np.linalg.cholesky(lyapunov_matrices(system, domain)[1] * scale * scale[:, None]).T / scale
@@ -139,8 +143,17 @@ def ellipsoid_of(P: np.ndarray, system: System, domain: Domain) -> Ellipsoid | N
     if values.max() < 0.999 * values.min():  # there is nothing to turn, and the states' own axes keep f sparse
         turn = np.eye(len(P))
     shape = Ellipsoid.of(system.fixed_point, turn.T @ factor / scale, 1.0)
-    radius = shape.largest_radius(domain)
-    return shape.with_radius(radius) if shape.valid and radius > 0 else None
+    return widest(shape, domain) if shape.valid and shape.largest_radius(domain) > 0 else None
+
+
+def widest(shape: Ellipsoid, domain: Domain) -> Ellipsoid:
+    """The ellipsoid as large as the domain allows, where samples alone say how near its cuts are."""
+    shape = shape.with_radius(shape.largest_radius(domain))
+    if not domain.cuts:
+        return shape
+    x, own = points_in(shape, 8192)
+    cut = np.linalg.norm(own[domain.base.contains(x) & ~domain.contains(x)], axis=1)
+    return shape.with_radius(float(cut[cut > 0].min(initial=shape.radius)))
 
 
 def points_in(shape: Ellipsoid, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -152,17 +165,19 @@ def points_in(shape: Ellipsoid, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def likely_part(shape: Ellipsoid, system: System) -> Ellipsoid:
     """The ellipsoid, shrunk until its quadratic decreases at every sampled point."""
-    tick(1e-5 * len(system.program.nodes))
     x, own = points_in(shape, 2048)
     radii = np.linalg.norm(own, axis=1)
     with np.errstate(all="ignore"):
-        failing = ~((system(x) @ shape.matrix.T * own).sum(1) < 0) & (radii > 1e-6 * shape.radius)
+        moves = motions(system, x, corners(system, system.disturbances)) @ shape.matrix.T
+    failing = ~(square_change(system, own, moves) < 0) & (radii > 1e-6 * shape.radius)
     return shape.with_radius(radii[failing].min(initial=shape.radius))
 
 
 def plain_shapes(system: System, domain: Domain) -> list[Ellipsoid]:
     """The likely regions of the linearisation's quadratics, the largest first."""
-    shapes = filter(None, (ellipsoid_of(P, system, domain) for P in lyapunov_matrices(system, domain)))
+    common = common_matrix(system, domain) if system.disturbances else None
+    matrices = [*lyapunov_matrices(system, domain), *([] if common is None else [common])]
+    shapes = filter(None, (ellipsoid_of(P, system, domain) for P in matrices))
     if not (parts := [likely_part(shape, system) for shape in shapes]):
         raise NotProvedError("No quadratic is a Lyapunov function of the linearisation to float64 precision.")
     return sorted(parts, key=lambda shape: -shape.log_volume)
@@ -189,6 +204,7 @@ def core_shapes(
         hessian(V, system.fixed_point) / 2,
         *([] if given is None else [given]),
         *lyapunov_matrices(system, domain),
+        *([P] if system.disturbances and (P := common_matrix(system, domain)) is not None else []),
     ]
     own, *others = (ellipsoid_of(P, system, domain) for P in matrices)
     shapes = sorted(filter(None, [own, *others]), key=lambda shape: -likely_part(shape, system).log_volume)
@@ -200,5 +216,5 @@ def core_shapes(
             shapes = [own, *(shape for shape in shapes if shape is not own)]
     yield from shapes
     with suppress(np.linalg.LinAlgError):
-        if common and (P := _common_matrix(system, domain)) is not None and (shape := ellipsoid_of(P, system, domain)):
+        if common and (P := common_matrix(system, domain)) is not None and (shape := ellipsoid_of(P, system, domain)):
             yield shape

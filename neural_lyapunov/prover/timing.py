@@ -7,16 +7,17 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from ..errors import NotProvedError
+from ..errors import NotProvedError, UnsupportedError
 from ..graph.evaluation import Compiled
 from ..graph.terms import Program
 from ..proof.budget import Budget
 from ..proof.checker import Checker
 from ..proof.search import Minimum
 from ..sets.ellipsoid import Ellipsoid
-from ..theorems.attraction import Claim, Core
+from ..theorems.claim import Claim, Core
 from ..theorems.decay import Clock, Leg, Schedule, contraction_time, rate_obligations, reach
 from ..theorems.obligations import Bound, Contraction, Decays, Reading
+from .bounding import Bounder
 from .clock_fit import ClockFit
 from .core_search import member
 from .shapes import ellipsoid_of, linearisation
@@ -27,38 +28,34 @@ ATTEMPTS = 5  # at one clock, each with the counterexamples to those before
 MOST_AXES = 6  # states and ranges. Beyond, the proof of a clock that is not plain seldom ends.
 
 
-class Timer:
+class Timer(Bounder):
     """Searches about one claim that is proved. Each core may take the budget's work."""
 
     def __init__(self, claim: Claim, budget: Budget) -> None:
-        self.claim, self.budget, self.checker = claim, budget, Checker()
-        self.setting, self.work = self.checker.setting_of(claim), 0.0
-
-    def _least(self, bounds: Iterable[Bound], base: float, tolerance: float, share: float) -> tuple[float, Minimum]:
-        """A threshold at which all the bounds are proved, each with this share of the work, and what limits it."""
-        least, limiting = math.inf, Minimum(math.inf)
-        for bound in bounds:
-            least = min(least, bound.threshold)
-            search = self.checker.search(replace(bound, threshold=least), self.budget, base=base, tolerance=tolerance)
-            found = search.run(share * self.budget.work)
-            self.work += found.work
-            if found.bound <= least:
-                least, limiting = math.nextafter(found.bound, -math.inf), found
-        return least, limiting
+        super().__init__(Checker(), budget)
+        self.claim, self.setting = claim, self.checker.setting_of(claim)
 
     def rate(self, around: Sequence[Ellipsoid]) -> float | None:
         """The fastest rate that is proved outside these ellipsoids, and at least any that a condition states."""
         stated = max((condition.rate for condition in self.claim.conditions), default=0.0)
         asked = rate_obligations(self.claim, self.setting, around, math.inf)
-        rate = self._least((each for each in asked if isinstance(each, Decays)), 0.0, 0.02, 1 / 2)[0]
+        rate = self.least((each for each in asked if isinstance(each, Decays)), 0.0, 0.02, 1 / 2)[0]
         for each in sorted({rate, max(rate, stated)}, reverse=True):
-            needed = rate_obligations(self.claim, self.setting, around, each)
+            needed: list[Bound] = [*rate_obligations(self.claim, self.setting, around, each)]
+            needed += self.setting.within_level(self.claim.cores[0], self.claim.level)
             if 0 < each < math.inf and self.checker.first_failure(needed, self.claim.domain, self.budget) is None:
                 return each
         return None
 
     def settling_time(self, tolerance: float) -> float:
         claim, times = self.claim, []
+        if claim.attractor is not None:
+            raise NotProvedError("Trajectories are proved to enter an attractor, and not to settle at the equilibrium.")
+        if claim.funnel is not None or claim.system.discrete:
+            raise UnsupportedError(
+                "settling_time is for flows whose linearisation contracts. For a map or a held input, rate bounds how "
+                "much V falls in each step."
+            )
         for core in claim.cores:
             schedule = self.schedule(core, tolerance)
             asked = schedule.obligations(claim, self.setting, core, tolerance)
@@ -137,7 +134,7 @@ class Timer:
         tried: list[tuple[float, float, float, Program]] = []
         while True:
             W, aim = fit.program(), math.inf if plain else AIM
-            fall, limit = self._least(leg.bounds(W, FALL, aim), 0.0, 0.1, 1 / 3)
+            fall, limit = self.least(leg.bounds(W, FALL, aim), 0.0, 0.1, 1 / 3)
             tried.append((fit.time / fall if fall > 0 else math.inf, fall, fit.time, W))
             spent = len(tried) == ATTEMPTS or self.work > allowed or self.budget.cut_short
             if fall > ENOUGH or spent or limit.witness is None or limit.stop is None or not limit.stop.defined:
@@ -147,5 +144,5 @@ class Timer:
         least: dict[Reading, float] = {FALL: fall, "W": -math.inf, "-W": -math.inf}
         ends: dict[Reading, float] = {"W": time if time < math.inf else 0.0, "-W": 0.0}  # each is the other's base
         for reading, base in ends.items() if fall > 0 else ():
-            least[reading] = self._least(leg.bounds(W, reading, math.inf), base, 0.02, 1 / 8)[0]
+            least[reading] = self.least(leg.bounds(W, reading, math.inf), base, 0.02, 1 / 8)[0]
         return Clock(W, least)

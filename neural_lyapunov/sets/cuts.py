@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import sympy as sp
@@ -29,7 +29,7 @@ from .ellipsoid import Ellipsoid
 MOST_CUTS = 256
 LONGEST_SHOWN = 1000  # numbers, names and signs in a cut that is printed
 MOST_DRAWS = 2**22  # from the base, in search of points that the cuts leave
-Shape = Domain | Ellipsoid | Boolean | Program  # a program is positive in its set
+Shape: TypeAlias = Domain | Ellipsoid | Boolean | Program  # a program is positive in its set
 
 
 class Cut(NamedTuple):
@@ -132,6 +132,10 @@ class CutDomain(Domain):
         if not ordered.log_volume > -math.inf:
             raise LyapunovError(f"The cuts leave nothing of the domain {ordered!r}.")
         return ordered
+
+    def is_cut_from(self, other: CutDomain) -> bool:
+        """Whether it has all of the other's cuts, and so lies within them."""
+        return self.states == other.states and {*map(id, other.pieces)} <= {*map(id, self.pieces)}
 
     @property
     def base(self) -> Domain:

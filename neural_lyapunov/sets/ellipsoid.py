@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from torch import Tensor
 from ..errors import LyapunovError
 from ..graph.arrays import as_points, as_vector, like
 from ..graph.rounding import rounding
-from ..graph.terms import Term, as_term, linear, squared_norm
+from ..graph.terms import Program, Term, as_term, linear, squared_norm, variable
 from .brackets import as_array, brackets
 from .cover import Cover
 from .domains import Ball, Domain, exponential, log_ball_volume
@@ -141,6 +141,11 @@ class Ellipsoid:
         """‖L·(x − center)‖² as a term."""
         return squared_norm(linear(self.matrix, x - self.center))
 
+    @property
+    def quadratic(self) -> Program:
+        """`level` as a program. Programs compare by identity, so it is one and the same for every radius."""
+        return _quadratic(self.with_radius(1.0))
+
     def norms(self, points: Any) -> Any:
         """‖L·(x − center)‖ at points of shape (..., n)."""
         return (((points - like(self.center, points)) @ like(self.matrix.T, points)) ** 2).sum(-1) ** 0.5
@@ -169,3 +174,8 @@ class Ellipsoid:
     def at_most(self, log_volume: float) -> Ellipsoid:
         """The ellipsoid, shrunk about its centre if it has more than this volume."""
         return self.with_radius(self.radius * math.exp(min(0, log_volume - self.log_volume) / len(self.center)))
+
+
+@lru_cache(1024)
+def _quadratic(shape: Ellipsoid) -> Program:
+    return Program([shape.level(variable(0, shape.dim))])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,13 +25,25 @@ def change(function: Program, x: Term, motion: Term, *fixed: Term, discrete: boo
     return value, rate
 
 
+class Held(NamedTuple):
+    """What a theorem needs of a held input, besides the step. Each program takes the state and the ranges first."""
+
+    plant: Program  # the rate, of the inputs too
+    law: Program
+    path: Program  # the state after a given part of the period
+    balance: Program  # a constant matrix times the rate at a sample: it is zero at the equilibria alone
+
+
 @dataclass(frozen=True)
 class Dynamics:
-    """A system as a theorem sees it: for all the values of its parameters in some ranges."""
+    """A system as a theorem sees it: for all the values of its parameters and disturbances in some ranges."""
 
-    program: Program  # f, of the state and of the parameters that have a range
+    program: Program  # the motion, of the state and of the parameters that have a range
     dim: int
     ends: tuple[tuple[float, ...], ...]
+    discrete: bool = False  # whether the motion is x⁺ − x, and not ẋ
+    varying: tuple[int, ...] = ()  # which of the ranges are disturbances
+    held: Held | None = None
 
     @property
     def ranges(self) -> np.ndarray:
@@ -51,14 +64,15 @@ class Dynamics:
         return variable(0, self.dim + len(self.ends))
 
     def parameters(self, z: Term) -> Term:
-        return between(self.ranges[:, 0], self.ranges[:, 1], z[self.dim :]) if self.ends else as_term([])
+        own = z[self.dim : self.dim + len(self.ends)]
+        return between(self.ranges[:, 0], self.ranges[:, 1], own) if self.ends else as_term([])
 
     def field(self, x: Term) -> Term:
-        """f at x, with the parameters that the `coordinates` place."""
+        """The motion at x, with the parameters that the `coordinates` place."""
         return self.program(x, self.parameters(self.coordinates))[0]
 
     def along(self, function: Program, x: Term) -> tuple[Term, Term]:
         """A function of the state and its change. That is defined only where the function and f are."""
         tick(self.cost)
-        value, rate = change(function, x, f := self.field(x))
+        value, rate = change(function, x, f := self.field(x), discrete=self.discrete)
         return value, provided_defined(rate, f, value)

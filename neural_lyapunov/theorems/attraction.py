@@ -4,61 +4,43 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..errors import EquilibriumError
-from ..graph.terms import Program
-from ..sets.domains import Domain, require_box_or_ball
-from ..sets.ellipsoid import Ellipsoid
+from ..graph.terms import Program, variable
+from ..sets.domains import Domain, Face
+from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.change import Dynamics
 from ..systems.equilibrium import settle
-from ..systems.system import System
+from .claim import Blowup, Claim, Core, Funnel
 from .inequality import FALLING, Inequality
-from .obligations import Contraction, Enters, Fact, Holds, Obligation, Shell
+from .obligations import (
+    Balance,
+    Beyond,
+    Bound,
+    Contraction,
+    Crosses,
+    Exit,
+    Fact,
+    Floor,
+    Holds,
+    Obligation,
+    Outflow,
+    Passage,
+    Rest,
+    Seal,
+    Shell,
+    Sinks,
+    Vanishing,
+)
 
-MOST_CORES = 256
 
-
-@dataclass(frozen=True, eq=False)
-class Core:
-    """For the parameters in `ranges`: the flow contracts `ellipsoid` at the radius `inner`, and attracts all of it."""
-
-    ranges: np.ndarray
-    ellipsoid: Ellipsoid
-    inner: float
-    aligned: bool = False  # whether boxes along the ellipsoid's axes make the shorter proof
-
-
-@dataclass(frozen=True, eq=False)
-class Claim:
-    """The region is {x in the domain: V(x) ≤ level}, with the core's ellipsoid if one core serves all parameters.
-
-    The `conditions` hold in it, but for the inside of the core's ellipsoid. Unless the region is `invariant`, a
-    trajectory may leave it, though only inside the ellipsoid of its own core.
-    """
-
-    system: System
-    domain: Domain
-    V: Program
-    level: float
-    cores: tuple[Core, ...]
-    work: float  # that the proof took
-    invariant: bool = True
-    conditions: tuple[Inequality, ...] = ()
-
-    def __post_init__(self) -> None:
-        require_box_or_ball(self.domain)
-        for node in self.V.nodes + self.system.program.nodes:
-            if isinstance(node.data, np.ndarray):
-                node.data.setflags(write=False)
-
-    @property
-    def ellipsoid(self) -> Ellipsoid | None:
-        return self.cores[0].ellipsoid if len(self.cores) == 1 else None
+@lru_cache(8)  # programs compare by identity, so each is made once
+def negated(V: Program, dim: int) -> Program:
+    return Program([-V(variable(0, dim))[0]])
 
 
 class Setting(NamedTuple):
@@ -70,8 +52,30 @@ class Setting(NamedTuple):
     fixed_point: tuple[float, ...]
     conditions: Sequence[Inequality]
 
-    def boundary(self, level: float) -> Enters:
-        return Enters(self.dynamics, self.V, self.domain, threshold=level)
+    @property
+    def edges(self) -> tuple[Face, ...]:
+        """The faces on which the equilibrium lies. Each needs a `Seal`, and nothing more."""
+        return tuple(self.domain.edges(np.array(self.fixed_point)))
+
+    @property
+    def walls(self) -> list[Program]:
+        """Those of the domain, but for the `edges`."""
+        sealed = [axis + self.domain.dim * (side > 0) for axis, side in self.edges]
+        return [wall for i, wall in enumerate(self.domain.walls) if i not in sealed]
+
+    def boundary(self, V: Program, level: float) -> list[Exit]:
+        """No trajectory leaves the domain from where V ≤ level."""
+        dynamics, domain = self.dynamics, self.domain
+        walls = self.walls if dynamics.discrete else domain.cuts
+        outflow: list[Exit] = [] if dynamics.discrete else [Outflow(dynamics, V, domain, self.edges, threshold=level)]
+        return outflow + [Passage(dynamics, V, domain, wall, threshold=level) for wall in walls]
+
+    def clearance(self, ranges: np.ndarray, shape: Ellipsoid) -> list[Bound]:
+        """The ellipsoid meets no cut, and no path leaves the domain from it between two samples."""
+        dynamics, base, top = self.dynamics.over(ranges), self.domain.base, shape.radius**2 * WIDER
+        cuts: list[Bound] = [Beyond(dynamics, shape.quadratic, base, wall=cut, threshold=top) for cut in self.domain.cuts]
+        walls = [] if dynamics.held is None else self.walls
+        return cuts + [Passage(dynamics, shape.quadratic, base, wall, threshold=top) for wall in walls]
 
     def interior(self, core: Core, level: float) -> list[Holds]:
         """V̇ < 0, and then each condition, outside the core."""
@@ -81,8 +85,15 @@ class Setting(NamedTuple):
             for inequality in (FALLING, *self.conditions)
         ]
 
-    def surface(self, level: float) -> Holds:
-        return Holds(self.dynamics, self.V, self.domain, band=(level, math.inf), threshold=level)
+    def surface(self, level: float) -> Crosses:
+        return Crosses(self.dynamics, self.V, self.domain, level=level, threshold=level)
+
+    def within_level(self, core: Core, level: float) -> Iterator[Beyond]:
+        """Outside the ellipsoid, a funnel adds nothing to {V ≤ level}. So what holds there holds in the region."""
+        if core.funnel is not None:
+            above = level - self.V(variable(0, self.domain.dim))[0] if level > -math.inf else -1
+            states = self.dynamics, core.W, self.domain, core.ellipsoid
+            yield Beyond(*states, wall=Program([above]), threshold=core.funnel.top)
 
 
 def obligations(claim: Claim, setting: Setting) -> Iterator[Obligation]:
@@ -92,20 +103,51 @@ def obligations(claim: Claim, setting: Setting) -> Iterator[Obligation]:
     covered = covers(dynamics.ranges, [core.ranges for core in claim.cores])
     yield Fact(covered, "The cores do not cover the range of the parameters.")
     for core in claim.cores:
-        outer = core.ellipsoid
+        outer, varying = core.ellipsoid, list(dynamics.varying)
         fits = outer.valid and 0 < core.inner <= outer.radius <= outer.largest_radius(domain)
+        fits = fits and set(domain.edges(outer.center)) <= set(setting.edges)
         yield Fact(fits, "The core's ellipsoid is degenerate, or does not lie inside the domain.")
-        yield Contraction(dynamics.over(core.ranges), outer.with_radius(core.inner))
+        # A disturbance may pass from one piece of its range to another, so its range cannot be cut.
+        whole = np.array_equal(core.ranges[varying], dynamics.ranges[varying])
+        yield Fact(whole and (core.funnel is None or len(claim.cores) == 1), "A core serves only some disturbances.")
+        yield from _contracting(core, setting) if core.funnel is None else funnel_obligations(core, core.funnel, setting)
     yield Fact(_is_about_the_fixed_point(claim), "The system's fixed point is not the equilibrium in the core.")
+    yield from (Seal(dynamics, domain, face) for face in setting.edges)
     for core in claim.cores:
-        if (outer := core.ellipsoid).radius > core.inner:
-            yield Shell.out_to(outer.radius, dynamics.over(core.ranges), outer.with_radius(core.inner), domain)
+        yield from setting.clearance(core.ranges, core.ellipsoid)
         if level > -math.inf:
             yield from setting.interior(core, level)
+        if claim.conditions:
+            yield from setting.within_level(core, level)
     if level > -math.inf:
-        yield setting.boundary(level)
+        yield from setting.boundary(setting.V, level)
         if claim.ellipsoid is None and claim.invariant:
             yield setting.surface(level)
+
+
+def _contracting(core: Core, setting: Setting) -> Iterator[Obligation]:
+    dynamics, inner = setting.dynamics.over(core.ranges), core.ellipsoid.with_radius(core.inner)
+    yield Contraction(dynamics, inner)
+    if dynamics.held is not None:
+        yield Balance(dynamics, inner)
+    if dynamics.varying:
+        yield Rest(dynamics, inner)
+    if core.ellipsoid.radius > core.inner:
+        yield Shell.out_to(core.ellipsoid.radius, dynamics, inner, setting.domain)
+
+
+def funnel_obligations(core: Core, funnel: Funnel, setting: Setting) -> Iterator[Obligation]:
+    dynamics, domain, W, top, end = setting.dynamics, setting.domain, core.W, funnel.top, funnel.end
+    inner, hole = core.ellipsoid.with_radius(core.inner), None
+    if isinstance(end, Blowup):
+        yield Vanishing(dynamics, domain, inner, funnel.function, end.homogeneous, end.modes, end.weights)
+        yield Holds(dynamics, W, domain, inner, threshold=top)
+        hole = inner if end.homogeneous else None  # such a W has no formula at the centre, and only grows from there
+    else:
+        yield Fact(end <= top, "The attractor is larger than its funnel.")
+        yield Sinks(dynamics, W, domain, band=(-math.inf, top), threshold=-end)
+    yield Floor(dynamics, negated(W, domain.dim), core.ellipsoid, hole, threshold=-top)
+    yield from setting.boundary(W, top)
 
 
 def covers(whole: np.ndarray, pieces: list[np.ndarray]) -> bool:

@@ -12,13 +12,9 @@ from ..graph.terms import Program, variable
 from ..sets.domains import Domain
 from ..sets.ellipsoid import EXTREME, WIDER, Ellipsoid
 from ..systems.change import Dynamics
-from .attraction import Claim, Core, Setting
+from .attraction import Setting
+from .claim import Claim, Core
 from .obligations import Contraction, Decays, Fact, Floor, Obligation, Reading, Reads
-
-
-@lru_cache(4)  # programs compare by identity, so each is made once
-def negated(V: Program, dim: int) -> Program:
-    return Program([-V(variable(0, dim))[0]])
 
 
 class Clock(NamedTuple):

@@ -10,12 +10,13 @@ import numpy as np
 from ..candidate import lower_conditions
 from ..conditions.condition import Condition, excess, split_claim
 from ..conditions.declaration import V_of, dVdt_of, state_symbols
-from ..conditions.notation import as_text, in_vectors
+from ..conditions.notation import as_difference, as_text, in_vectors
 from ..frontends.formulas import written_length
 from ..frontends.lowering import to_sympy
 from ..graph.derivative import differentiate
 from ..graph.evaluation import Compiled
 from ..graph.terms import Program, Term, apply, as_term, variable
+from ..systems.system import System
 
 At = Callable[[Term], tuple[Term, Term]]  # gives V and V̇ at a point
 LONGEST_SHOWN = 1000  # operations for each state
@@ -85,16 +86,17 @@ class Inequality:
         by_value, by_rate = Compiled(self.g).at(*np.eye(4)[:, 2:, None])[:, 0]
         return float(by_value / by_rate) if by_value > 0 and by_rate > 0 else 0.0
 
-    def text(self, dim: int) -> str:
+    def text(self, system: System) -> str:
         """It is written out from the programs, so it says what is proved whatever a file may call it."""
-        if sum(map(written_length, (self.g, *self.premises, *self.points))) > LONGEST_SHOWN * dim:
+        if sum(map(written_length, (self.g, *self.premises, *self.points))) > LONGEST_SHOWN * system.dim:
             return f"a {self.name} condition that is too long to show"
-        x, x0 = state_symbols(dim)
+        x, x0 = state_symbols(system.dim)
         inputs = [list(x), list(x0), [V_of(x)], [dVdt_of(x)]]
         for point in self.points:
             (place,) = to_sympy(point, inputs)
             inputs += [[V_of(place)], [dVdt_of(place)]]
-        g, *premises = (as_text(in_vectors(to_sympy(p, inputs)[0][0], x, x0)) for p in (self.g, *self.premises))
+        parts = (in_vectors(to_sympy(p, inputs)[0][0], x, x0) for p in (self.g, *self.premises))
+        g, *premises = (as_text(as_difference(part) if system.discrete else part) for part in parts)
         where = " where " + " and ".join(f"{p} ≤ 0" for p in premises) if premises else ""
         return f"{g} {'<' if self.strict else '≤'} 0{where}"
 

@@ -7,11 +7,13 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..graph.terms import Program, Term, as_term, provided_defined, variable
+import numpy as np
+
+from ..graph.terms import Program, Term, apply, as_term, linear, provided_defined, squared_norm, variable
 from ..sets.cover import Cover
-from ..sets.domains import Domain
+from ..sets.domains import Domain, Face
 from ..sets.ellipsoid import WIDER, Ellipsoid
-from ..systems.change import Dynamics
+from ..systems.change import Dynamics, change
 from .inequality import FALLING, Inequality
 
 
@@ -25,16 +27,64 @@ class Fact:
 
 @dataclass(frozen=True)
 class Contraction:
-    """(L·u)ᵀ·L·J(x)·u < −α·‖L·u‖² on the ellipsoid for all u ≠ 0.
+    """(L·u)ᵀ·L·J(x)·u < −α·‖L·u‖² on the ellipsoid for all u ≠ 0. For a step, ‖L·J(x)·u‖²/2 is added on the left.
 
-    α is no less than `rate`, nor than ‖L·f(center)‖/(offset·radius). So the ellipsoid holds one equilibrium, within
-    `offset` radii of its centre, and trajectories approach that at the rate α.
+    J is the Jacobian of the motion f. α is no less than `rate`, nor than ‖L·f(center)‖/(offset·radius). So the
+    ellipsoid holds one zero of f, within `offset` radii of its centre, and trajectories approach that at the rate α.
     """
 
     dynamics: Dynamics
     ellipsoid: Ellipsoid
     rate: float = 0.0
     offset: float = 1.0
+
+
+@dataclass(frozen=True)
+class Balance:
+    """Under a held input, the ellipsoid holds a true equilibrium, and not just a state that recurs at each sample."""
+
+    dynamics: Dynamics
+    ellipsoid: Ellipsoid
+
+
+@dataclass(frozen=True)
+class Rest:
+    """If the ellipsoid holds just one equilibrium for constant disturbances, then no disturbance moves it."""
+
+    dynamics: Dynamics
+    ellipsoid: Ellipsoid
+
+
+@dataclass(frozen=True)
+class Seal:
+    """No trajectory leaves the domain through this face."""
+
+    dynamics: Dynamics
+    domain: Domain
+    face: Face
+
+
+@dataclass(frozen=True)
+class Vanishing:
+    """The centre is an equilibrium, and W strictly decreases at every other point of the ellipsoid and the domain.
+
+    The proof writes entry i of modes·(x − center) as ρ^weights[i]·vᵢ. With `homogeneous`, the function is the G of
+    `homogeneous_function`, and else W itself.
+    """
+
+    dynamics: Dynamics
+    domain: Domain
+    ellipsoid: Ellipsoid
+    function: Program
+    homogeneous: bool
+    modes: tuple[tuple[float, ...], ...]
+    weights: tuple[int, ...]
+
+
+def homogeneous_function(G: Program, matrix: np.ndarray, offset: Term) -> Term:
+    """‖u‖²·exp(G(u/‖u‖)) for u = matrix·offset. Its level sets are all copies of one shape."""
+    size = squared_norm(u := linear(matrix, offset))
+    return size * apply("exp", G(u * size**-0.5)[0])
 
 
 @dataclass(frozen=True)
@@ -57,12 +107,16 @@ class Bound(ABC):
         """The objective and the set, as terms of the dynamics' coordinates."""
 
     @property
+    def coordinates(self) -> Term:
+        return self.dynamics.coordinates
+
+    @property
     def z(self) -> Term:
         """The coordinates that place the state."""
-        return self.dynamics.coordinates[: self.dynamics.dim]
+        return self.coordinates[: self.dynamics.dim]
 
 
-Obligation = Fact | Contraction | Bound
+Obligation = Fact | Contraction | Balance | Rest | Seal | Vanishing | Bound
 
 
 @dataclass(frozen=True)
@@ -111,7 +165,7 @@ class Holds(Part):
     def statement(self) -> str:
         if self.inequality is not FALLING:
             return f"the {self.inequality.name} condition holds below the level"
-        return f"V decreases {'below' if self.band[0] == -math.inf else 'on'} the level"
+        return "V decreases below the level"
 
     def excesses(self) -> tuple[Cover, Term, Term]:
         """The states at which the premises may hold, and V and g there."""
@@ -139,6 +193,52 @@ class Margin(Holds):
     def terms(self) -> tuple[Term, Cover]:
         cover, _, g = self.excesses()
         return -g, cover
+
+
+@dataclass(frozen=True)
+class Sinks(Part):
+    """Wherever V does not decrease, −V is above the threshold, and after a step it still is.
+
+    So from the states in question, a trajectory enters {V ≤ −threshold} and cannot leave it.
+    """
+
+    @property
+    def statement(self) -> str:
+        return f"trajectories enter the level {-self.threshold:.6g} and stay below it"
+
+    def terms(self) -> tuple[Term, Cover]:
+        cover, value, rate = self.states()
+        return -(value + rate if self.dynamics.discrete else value), cover.cut(rate)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Crosses(Part):
+    """V is above the threshold wherever a trajectory may rise through `level`."""
+
+    level: float
+
+    @property
+    def statement(self) -> str:
+        return "V decreases on the level"
+
+    def terms(self) -> tuple[Term, Cover]:
+        cover, value, rate = self.states()
+        return value, cover.cut(rate, (value + rate if self.dynamics.discrete else value) - self.level)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Beyond(Part):
+    """V is above the threshold wherever the wall, a function of the state, is not positive."""
+
+    wall: Program
+
+    @property
+    def statement(self) -> str:
+        return "the core keeps within its bounds"
+
+    def terms(self) -> tuple[Term, Cover]:
+        cover, value, _ = self.states()
+        return value, cover.cut(-self.wall(cover.point)[0])
 
 
 @dataclass(frozen=True)
@@ -177,20 +277,55 @@ class Reads(Part):
 
 
 @dataclass(frozen=True)
-class Enters(Bound):
-    """The flow points strictly into the domain on its boundary, wherever V is no higher than the threshold."""
+class Exit(Bound):
+    """V is above the threshold at each state of the domain from which a trajectory may leave it in a certain way."""
 
     V: Program
     domain: Domain
 
     @property
     def statement(self) -> str:
-        return "the flow points into the domain below the level"
+        return "no trajectory leaves the domain below the level"
+
+
+@dataclass(frozen=True)
+class Outflow(Exit):
+    """The way is by a flow that does not point strictly into the box or the ball, on a face that is not `sealed`."""
+
+    sealed: tuple[Face, ...] = ()
 
     def terms(self) -> tuple[Term, Cover]:
-        cover, normal = self.domain.boundary(self.z)
+        cover, normal = self.domain.boundary(self.z, self.sealed)
         f = self.dynamics.field(cover.point)
         return self.V(cover.point)[0], cover.cut(provided_defined((normal * f).sum(), f))
+
+
+@dataclass(frozen=True)
+class Passage(Exit):
+    """The way is through one wall: by a flow that meets it, a step that ends beyond it, or a path between samples."""
+
+    wall: Program
+
+    @property
+    def coordinates(self) -> Term:
+        """Under a held input, the last is the time since the sample."""
+        return variable(0, self.dynamics.coordinates.width + (self.dynamics.held is not None))
+
+    def terms(self) -> tuple[Term, Cover]:
+        dynamics, z = self.dynamics, self.coordinates
+        cover, p = self.domain.cover(self.z), dynamics.parameters(z)
+        if (held := dynamics.held) is not None:
+            (x,) = held.path(cover.point, p, (1 + z[-1]) * 0.5)
+            gap, rate = change(self.wall, x, f := held.plant(x, p, *held.law(cover.point, p))[0])
+            return self.V(cover.point)[0], cover.cut(-gap, provided_defined(-rate, f, gap))
+        gap, rate = dynamics.along(self.wall, cover.point)
+        return self.V(cover.point)[0], cover.cut(-(gap + rate)) if dynamics.discrete else self._meeting(gap, rate)
+
+    def _meeting(self, gap: Term, rate: Term) -> Cover:
+        """The wall's own constraint would leave nothing of the shell that stands for it."""
+        cover = self.domain.base.cover(self.z)
+        others = (cut(cover.point)[0] for cut in self.domain.cuts if cut is not self.wall)
+        return cover.cut(-rate, *others).on(gap)
 
 
 @dataclass(frozen=True)
@@ -210,5 +345,5 @@ class Shell(Bound):
 
     def terms(self) -> tuple[Term, Cover]:
         x = self.ellipsoid.with_radius(math.sqrt(self.threshold)).frame(self.z)
-        level, rate = self.dynamics.along(Program([self.ellipsoid.level(variable(0, self.dynamics.dim))]), x)
+        level, rate = self.dynamics.along(self.ellipsoid.quadratic, x)
         return level, Cover(x, [rate, self.ellipsoid.outside(x)])

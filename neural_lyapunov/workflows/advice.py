@@ -96,7 +96,7 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
 
 def _not_met(proofs: Proofs, limit: Limit, basin: Basin | None) -> NotProvedError:
     problem = proofs.problem
-    stated = " and ".join(condition.text(problem.system.dim) for condition in proofs.conditions)
+    stated = " and ".join(condition.text(problem.system) for condition in proofs.conditions)
     fastest = -2 * np.linalg.eigvals(linearisation(problem.system, problem.domain)).real.max()
     asked = max(condition.rate for condition in proofs.conditions)
     text = f"No region is proved in which {stated} outside 1% of its volume."

@@ -20,7 +20,7 @@ from ..problem import matched
 from ..proof.budget import proving
 from ..proof.certificate import Certificate
 from ..prover.level_search import Prover
-from ..prover.shapes import linearisation
+from ..prover.targets import sketch_of
 from ..sets.domains import Domain, require_box_or_ball
 from ..systems.assumptions import require_declarations
 from ..systems.equilibrium import require_inside, settle
@@ -116,7 +116,7 @@ def certify(
     with proving(WORK, effort, time_limit, device, executor, progress) as budget:
         require_box_or_ball(domain := matched(system, domain))
         program, loop, n = program_of(V, system, domain), _settled_loop(V, system, domain), system.dim
-        linearisation(loop, domain)
+        sketch_of(loop, domain)
         if core is not None and (core := np.asarray(as_points(core, n, "core"), float)).shape != (n, n):
             raise LyapunovError(f"core must be a matrix of shape ({n}, {n}), not {core.shape}.")
         prover = Prover(program, loop, domain, budget, core)

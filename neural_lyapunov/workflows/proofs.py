@@ -17,10 +17,10 @@ from ..proof.certificate import WHOLE_DOMAIN, Certificate
 from ..proof.checker import Checker
 from ..proof.verdict import Limit
 from ..proof.volume import FEW_POINTS, NEIGHBOURHOOD, log_share
-from ..prover.core_search import Trial
+from ..prover.core_search import Known
 from ..prover.level_search import Prover
-from ..prover.shapes import plain_shapes
-from ..theorems.attraction import Claim, Core
+from ..prover.targets import first_shapes
+from ..theorems.claim import Claim, Core
 from ..theorems.inequality import Inequality
 from ..training.settings import EXEMPT_VOLUME, GOOD_LEVEL, HOPELESS_LOAD
 
@@ -29,7 +29,7 @@ RETRIES = 2  # with a smaller core, when the region turns out too small for the 
 
 class Proofs:
     def __init__(self, problem: Problem, budget: Budget) -> None:
-        self.problem, self.budget, self.checker, self.trials = problem, budget, Checker(), list[Trial]()
+        self.problem, self.budget, self.checker, self.known = problem, budget, Checker(), Known()
         declared = () if problem.spec.is_default else problem.spec.conditions  # the default asks for V̇ < 0 alone
         stated = (Inequality.of(condition.within_region, problem.system.dim) for condition in declared)
         self.conditions = [inequality for inequality in stated if inequality is not None]
@@ -64,14 +64,14 @@ class Proofs:
         """`log_volume` is what the region is expected to have. It limits the core, if conditions are declared."""
         system, domain, program, largest = self.problem.system, self.problem.domain, V.frozen(), math.inf
         if self.conditions and log_volume is None:
-            shape = plain_shapes(system, domain)[0]
+            shape = first_shapes(system, domain)[0]
             core = Core(np.zeros((0, 2)), shape.with_radius(shape.radius / 8), 0.0)
             hoped = Claim(system, domain, program, GOOD_LEVEL * self.problem.spec.rho, (core,), 0.0)
-            log_volume = domain.log_volume + log_share(hoped, 4 * FEW_POINTS)
+            log_volume = domain.log_volume + log_share(hoped.region, 4 * FEW_POINTS)
         if log_volume is not None:
             largest = log_volume + math.log(EXEMPT_VOLUME)
         budget = replace(self.budget, work=share * self.budget.work)
-        return Prover(program, system, domain, budget, self.core, self.conditions, largest, self.checker, self.trials)
+        return Prover(program, system, domain, budget, self.core, self.conditions, largest, self.checker, self.known)
 
     def postpone(self, V: LyapunovFunction, prover: Prover) -> None:
         """Keep a proof for the end, unless it is out of reach. One that may not finish is worth less."""
@@ -106,16 +106,23 @@ class Proofs:
         if limited and self.wants_more:
             self.postpone(V, prover)
         if certificate is None and retries and self.wants_more:
-            log_volume = claim.domain.log_volume + log_share(claim)
+            log_volume = claim.domain.log_volume + log_share(claim.region)
             beyond_core = log_volume > claim.cores[0].ellipsoid.log_volume + 1
             if beyond_core and (self.best is None or log_volume > self.best.log_volume()):
                 self.prove(V, self.prover(V, prover.budget.work / self.budget.work, log_volume), retries - 1)
+
+    def _are_met(self, claim: Claim, core: float) -> bool:
+        """Whether the conditions hold in enough of the region. An attractor may need more than a `NEIGHBOURHOOD`."""
+        share = NEIGHBOURHOOD if claim.attractor is None else 0.5
+        asked = self.checker.setting_of(claim).within_level(claim.cores[0], claim.level)
+        small = core <= claim.domain.log_volume + log_share(claim.region) + math.log(share)
+        return small and self.checker.first_failure(asked, claim.domain, self.budget) is None
 
     def keep(self, V: LyapunovFunction, prover: Prover, claim: Claim) -> Certificate | None:
         """Make it the best, if it is larger. None if the core is too large a part of it for its conditions to count."""
         with until(math.inf):
             limit, core = prover.limit(claim), max(each.ellipsoid.log_volume for each in claim.cores)
-            if claim.conditions and core > claim.domain.log_volume + log_share(claim) + math.log(NEIGHBOURHOOD):
+            if claim.conditions and not self._are_met(claim, core):
                 self.unmet = limit
                 return None
         certificate = Certificate.issue(claim, self.checker, limit, V)
@@ -128,7 +135,7 @@ class Proofs:
                 larger = certificate.log_volume() > self.best.log_volume()
             except OutOfTime:
                 with until(math.inf):
-                    larger = log_share(claim, FEW_POINTS) > log_share(self.best_claim, FEW_POINTS)
+                    larger = log_share(claim.region, FEW_POINTS) > log_share(self.best_claim.region, FEW_POINTS)
         if larger:
             self.best, self.best_claim = certificate, claim
         return certificate

@@ -8,7 +8,7 @@ from typing import Any
 from ..errors import LyapunovError, require_count
 from ..problem import Problem
 from ..proof.certificate import Certificate
-from ..prover.shapes import linearisation
+from ..prover.targets import sketch_of
 from ..sets.domains import Domain
 from ..systems.originals import require_faithful
 from ..systems.system import System
@@ -41,7 +41,7 @@ def sweep(
         raise LyapunovError("seeds must list at least one seed.")
     members = [Problem(system.with_parameters(values), domain) for values in parameters]
     for member in members:  # a mistake in the last is found before the first is trained
-        linearisation(member.system, member.domain)
+        sketch_of(member.system, member.domain)
         require_faithful(member.system, member.domain)  # a worker gets the formula alone
     run = partial(_one, domain, {"effort": effort, "time_limit": time_limit, "device": device})
     systems = [member.system for member in members for _ in seeds]

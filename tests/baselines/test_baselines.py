@@ -9,7 +9,7 @@ import sympy as sp
 import torch
 
 import neural_lyapunov as nl
-from neural_lyapunov.baselines.polynomials import Polynomials
+from neural_lyapunov.prover.polynomials import Polynomials
 from neural_lyapunov.graph.evaluation import Compiled
 from neural_lyapunov.graph.terms import Program, variable
 from neural_lyapunov.prover.sampled import sampled_volume

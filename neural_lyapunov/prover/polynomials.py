@@ -46,6 +46,14 @@ class Polynomials:
             total = total + self.times(rate) @ slope
         return total
 
+    def over_step(self, motion: np.ndarray) -> np.ndarray:
+        """The matrix of q ↦ q(x + motion) − q(x), where the motion has a polynomial in each row."""
+        steps = [self.times(row + np.eye(1, self.size, 1 + axis)[0]) for axis, row in enumerate(motion)]
+        columns = [np.eye(1, self.size)[0]]
+        for factors in self.factors[1:]:
+            columns.append(steps[factors[-1]] @ columns[self._index[factors[:-1]]])
+        return np.transpose(columns) - np.eye(self.size)
+
     def monomials(self, points: np.ndarray, which: np.ndarray) -> np.ndarray:
         """Their values at points of shape (N, dim)."""
         return (points[:, None] ** self.powers[which]).prod(-1)
@@ -69,7 +77,7 @@ class Polynomials:
 
     def term(self, p: np.ndarray, x: Term) -> Term:
         """A polynomial without a constant part, as a term of the graph."""
-        columns, top = [x], int(self.degrees[np.flatnonzero(p)].max())
+        columns, top = [x], int(self.degrees[np.flatnonzero(p)].max(initial=1))
         for k in range(2, top + 1):
             factors, start = [self.factors[i] for i in self.between(k, k)], self.between(k - 1, k - 1)[0]
             columns.append(columns[-1][[self._index[f[:-1]] - start for f in factors]] * x[[f[-1] for f in factors]])
