@@ -14,14 +14,14 @@ from ..candidate import StateFunction
 from ..errors import LyapunovError, require_count, require_number
 from ..graph.terms import Program, linear, squared_norm, variable
 from ..problem import Problem
-from ..proof.continuity import dynamics_of
+from ..proof.dynamics import dynamics_of
+from ..prover.polynomials import Polynomials
 from ..prover.sampled import sampled_volume
 from ..prover.shapes import plain_shapes
 from ..sets.domains import Ball, Domain
 from ..sets.ellipsoid import Ellipsoid
 from ..systems.stability import decay_rate
 from ..systems.system import System
-from ..prover.polynomials import Polynomials
 
 QUICK_GRAM, LARGEST_GRAM = 35, 60  # rows; the solver's time grows as their sixth power
 # The degrees of V and of the expansion that are tried, by the number of states. A longer expansion is not always the
@@ -64,7 +64,7 @@ def sos_lf(
     require_count("iterations", iterations)
     seconds = math.inf if time_limit is None else require_number("time_limit", time_limit, above=0)
     deadline = time.perf_counter() + seconds
-    dynamics_of(system)  # refuses a black box, which has no expansion
+    dynamics_of(system, domain)  # refuses a black box, which has no expansion
     start = plain_shapes(system, domain)[0]
     searches = (_Alternation(system, domain, start, *pair).run(iterations, deadline) for pair in fitting)
     return max(chain.from_iterable(searches), key=lambda V: sampled_volume(V, system, domain))

@@ -80,8 +80,11 @@ class TaskLoss(Loss):
         self.centers = centers
         self._centers = [sent(centers, self.members.device)] if self.moving else []
 
+    def parameters_at(self, x: Tensor) -> Tensor:
+        return self.parameters
+
     def rates(self, x: Tensor) -> Tensor:
-        return self.limited(self.problem.system(x, parameters=self.parameters))
+        return self.limited(self.problem.system.motion(x, parameters=self.parameters_at(x)))
 
     def relative_residuals(self, x: Tensor, y: Tensor) -> Tensor:
         """The residuals over the size that V̇ may have at each sample. Otherwise a few fast samples would decide."""

@@ -16,7 +16,7 @@ from ..clock import tick
 from ..frontends.formulas import written_length
 from ..frontends.lowering import lower, to_sympy
 from ..graph.derivative import differentiate
-from ..graph.terms import Node, Program, Term, apply, as_term, concat, linear, provided_defined, rebuild, variable
+from ..graph.terms import Node, Program, Term, apply, concat, provided_defined, rebuild, variable
 from ..sets.cover import Cover
 from ..sets.ellipsoid import WIDER
 from ..systems.change import change
@@ -147,7 +147,9 @@ def _quotient(asked: Vanishing, symbols: list[sp.Symbol]) -> Quotient | None:
     if asked.homogeneous:
         if (field := _divided(written(motion), symbols, rho, part, others)) is None:
             return None
-        (value,), (rate,) = differentiate(Program([homogeneous_function(asked.function, shape.matrix, state)]), [direction], [field])
+        (value,), (rate,) = differentiate(
+            Program([homogeneous_function(asked.function, shape.matrix, state)]), [direction], [field]
+        )
     else:
         local = change(asked.function, state, motion, discrete=dynamics.discrete)[1]
         if (divided := _divided(written(local), symbols, rho, part, others)) is None:

@@ -15,21 +15,19 @@ from sympy.logic.boolalg import Boolean
 from ..candidate import LyapunovFunction, StateFunction
 from ..clock import OutOfTime, until
 from ..errors import LyapunovError, NotProvedError, require_number, show
-from ..sets.brackets import as_array, brackets
-from ..sets.domains import Domain, exponential
+from ..sets.cuts import as_set
+from ..sets.domains import Domain
 from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.system import System
 from ..theorems.claim import Claim, Union
 from ..theorems.inclusion import inclusion
-from ..sets.cuts import as_set
-from .proved_set import Attractor, ProvedSet
 from .budget import Budget, proving
 from .certificate_file import read_claim, write_claim
 from .checker import Checker
-from .membership import Membership
+from .proved_set import Attractor, ProvedSet
 from .taylor import TINY
 from .verdict import Limit, Verdict
-from .volume import NEIGHBOURHOOD, exponential_text, extent, log_share
+from .volume import NEIGHBOURHOOD, exponential_text
 
 WHOLE_DOMAIN = 0.999  # a region with this part of the domain's volume is not worth improving
 MOST_CHECK_WORK = 3600.0  # whatever a file says that its proof took

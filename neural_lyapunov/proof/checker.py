@@ -12,7 +12,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from ..errors import UnsupportedError, show
+from ..errors import show
 from ..graph.terms import Program
 from ..sets.domains import Domain
 from ..sets.ellipsoid import WIDER, Ellipsoid
@@ -22,12 +22,12 @@ from ..theorems.attraction import Setting, obligations
 from ..theorems.claim import MOST_CORES, Claim
 from ..theorems.inequality import Inequality
 from ..theorems.obligations import Balance, Bound, Contraction, Fact, Obligation, Rest, Seal, Shell, Vanishing
-from .budget import Budget
 from .blowup import quotient
+from .budget import Budget
 from .continuity import provable
+from .contraction import contracting_radius, falling_radius
 from .dynamics import dynamics_of
 from .identities import rests, seals
-from .contraction import contracting_radius, falling_radius
 from .search import Minimisation, Minimum, Search
 from .verdict import Verdict
 

@@ -6,16 +6,13 @@ whose pieces meet, and also sign(v)·v², whose jump only the product removes. W
 """
 
 from collections.abc import Iterator
-from functools import lru_cache
 
 import sympy as sp
 
 from ..clock import tick
-from ..errors import LyapunovError, UnsupportedError
+from ..errors import UnsupportedError
 from ..graph.operations import ASSERTING
-from ..graph.terms import Node, Program, Term, apply, provided_defined, rebuild, variable
-from ..systems.change import Dynamics
-from ..systems.system import System
+from ..graph.terms import Node, Program, Term, apply, provided_defined, rebuild
 from .switching import SYMPY_CANNOT, formulas, inputs_of, side, switches, terms_of, tests_of
 
 MOST_ATTEMPTS = 300  # in one program
@@ -132,5 +129,3 @@ def provable(name: str, program: Program) -> Program:
             why = getattr(node.data, "why_unprovable", "it is not a formula, or holds the derivative of a kink.")
             raise UnsupportedError(f"{name} cannot be proved: {why}")
     return join_switches(program)
-
-

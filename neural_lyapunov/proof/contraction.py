@@ -107,7 +107,9 @@ def _contracts(columns: Taylor, alpha: Tensor, steps: Taylor | None = None) -> T
         twice = 2 * torch.eye(alpha.shape[1]).to(alpha).expand_as(middle)
         middle, spread = (
             torch.cat([torch.cat([first, step], 2), torch.cat([step.mT, last], 2)], 1)
-            for first, step, last in zip((middle, spread), _matrices(steps, alpha.numel()), (twice, 0 * twice), strict=True)
+            for first, step, last in zip(
+                (middle, spread), _matrices(steps, alpha.numel()), (twice, 0 * twice), strict=True
+            )
         )
         alpha = torch.cat([alpha, 0 * alpha], 1)
     # For any positive w, Σ spreadᵢⱼ·|vᵢ·vⱼ| ≤ Σ vᵢ²·(spread·w)ᵢ/wᵢ.

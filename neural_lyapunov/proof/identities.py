@@ -67,7 +67,12 @@ def rests(asked: Rest) -> bool:
 def seals(asked: Seal) -> bool:
     """For a flow, the rate on the face is zero or points inward. For a map, no state is sent beyond the face."""
     dynamics, domain, (axis, side) = asked.dynamics, asked.domain, asked.face
-    n, k, held, bound = dynamics.dim, len(dynamics.ends), dynamics.held, (domain.upper if side > 0 else domain.lower)[axis]
+    n, k, held, bound = (
+        dynamics.dim,
+        len(dynamics.ends),
+        dynamics.held,
+        (domain.upper if side > 0 else domain.lower)[axis],
+    )
     x, ranges = variable(0, n), variable(1, k)
     if dynamics.discrete and held is None:
         gap = x[axis] + dynamics.program(x, ranges)[0][axis] - bound

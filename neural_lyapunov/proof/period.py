@@ -106,7 +106,9 @@ class Period:
             x = origin if moved is None else origin + moved
             tube = _tube(field, x, held, w)
             step = start(x, held, w)[0] + means(tube, held, w)[0]
-            moved = _errors_on_axes(defined_where(tube.radius.isfinite().all(0), step if moved is None else moved + step))
+            moved = _errors_on_axes(
+                defined_where(tube.radius.isfinite().all(0), step if moved is None else moved + step)
+            )
         assert moved is not None
         return moved if has_room else _folded(moved, moved.axes - n)
 

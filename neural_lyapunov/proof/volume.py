@@ -80,7 +80,9 @@ def extent(whole: Union) -> np.ndarray:
     n, shape, random = whole.domain.dim, whole.near, np.random.default_rng(0)
     ways, members = np.r_[-np.eye(n), np.eye(n)], _members(whole)
     tips = ways @ shape.inverse
-    tips = shape.center + (1 - 1e-9) * shape.radius * tips / np.linalg.norm(tips, axis=1, keepdims=True) @ shape.inverse.T
+    tips = (
+        shape.center + (1 - 1e-9) * shape.radius * tips / np.linalg.norm(tips, axis=1, keepdims=True) @ shape.inverse.T
+    )
     sampled = whole.sublevels or whole.whole_ellipsoid is None
     points = np.concatenate([[shape.center], tips[members(tips)], *([_sample(whole, 2**12)[0]] if sampled else [])])
     best, offsets = points[(ways @ points.T).argmax(1)], points - points.mean(0)

@@ -33,8 +33,15 @@ def attractor_sketch(system: System, domain: Domain) -> Sketch:
 
     if 1 < system.dim <= TUNED_STATES:
         count = len(upper[0]) - 1
-        options = {"initial_simplex": 0.25 * np.eye(count + 1, count, -1), "maxfev": 25 * count, "fatol": 3e-3, "xatol": 0.05}
-        tuned = scipy.optimize.minimize(lambda e: size.logarithm(changed(e)), np.zeros(count), (), "Nelder-Mead", options=options)
+        options = {
+            "initial_simplex": 0.25 * np.eye(count + 1, count, -1),
+            "maxfev": 25 * count,
+            "fatol": 3e-3,
+            "xatol": 0.05,
+        }
+        tuned = scipy.optimize.minimize(
+            lambda e: size.logarithm(changed(e)), np.zeros(count), (), "Nelder-Mead", options=options
+        )
         best = changed(tuned.x)
     shape = Ellipsoid.of(system.fixed_point, best, 1.0)
     if (low := size.radius(shape)) < 0:

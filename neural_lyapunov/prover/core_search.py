@@ -17,7 +17,6 @@ from ..proof.checker import Checker
 from ..proof.search import Search
 from ..sets.domains import Domain
 from ..sets.ellipsoid import Ellipsoid
-from ..systems.change import Dynamics
 from ..systems.equilibrium import require_inside
 from ..systems.system import System
 from ..theorems.attraction import Setting
@@ -173,7 +172,9 @@ class CoreSearch:
         share = np.ptp(ranges, axis=1) / np.ptp(self.dynamics.ranges, axis=1)
         decay = -np.linalg.eigvals(jacobian).real.max()
         # A parameter may also act where none of this looks, so a wide range is cut sooner or later.
-        axis = int(np.argmax(np.where(constant, np.nan_to_num(np.array(losses) / decay, nan=np.inf) + 0.05 * share, -1)))
+        axis = int(
+            np.argmax(np.where(constant, np.nan_to_num(np.array(losses) / decay, nan=np.inf) + 0.05 * share, -1))
+        )
         if share[axis] < NARROWEST:
             raise NotProvedError(
                 f"No core is proved{_where(self.system, ranges)}, although the middle of that range has one. There the "

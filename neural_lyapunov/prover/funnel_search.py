@@ -39,7 +39,9 @@ class FunnelSearch(Bounder):
         self.likely = shape.with_radius(min(sketch.shape.radius, max(shape.radius, 2 * sketch.low)))
         core = self._converging(sketch.blowup) if sketch.blowup else None
         if (core := core or self._with_attractor()) is None:
-            raise NotProvedError(f"No neighbourhood of the equilibrium is proved to hold its trajectories. {self.reason}")
+            raise NotProvedError(
+                f"No neighbourhood of the equilibrium is proved to hold its trajectories. {self.reason}"
+            )
         return core
 
     def _levels(self, radius: float) -> np.ndarray:
@@ -49,10 +51,21 @@ class FunnelSearch(Bounder):
     def _converging(self, blowup: Blowup) -> Core | None:
         for part in (0.25, 0.03):
             inner = self.likely.with_radius(part * self.likely.radius)
-            asked = Vanishing(self.dynamics, self.domain, inner, self.sketch.function, blowup.homogeneous, blowup.modes, blowup.weights)
+            asked = Vanishing(
+                self.dynamics,
+                self.domain,
+                inner,
+                self.sketch.function,
+                blowup.homogeneous,
+                blowup.modes,
+                blowup.weights,
+            )
             if quotient(asked) is None:
                 return None
-            if self.checker.first_failure([asked], self.domain, replace(self.budget, work=self.budget.work / 8)) is None:
+            if (
+                self.checker.first_failure([asked], self.domain, replace(self.budget, work=self.budget.work / 8))
+                is None
+            ):
                 falling = Holds(self.dynamics, self.W, self.domain, inner, threshold=self._ceiling())
                 if core := self._core(self._top(falling), inner.radius, blowup):
                     return core
@@ -61,7 +74,10 @@ class FunnelSearch(Bounder):
     def _with_attractor(self) -> Core | None:
         sketch, likely = self.sketch, self.likely
         if sketch.low:
-            floor, middle = self._levels(SMALLEST * likely.radius).max(), self._levels(math.sqrt(sketch.low * likely.radius)).max()
+            floor, middle = (
+                self._levels(SMALLEST * likely.radius).max(),
+                self._levels(math.sqrt(sketch.low * likely.radius)).max(),
+            )
         else:  # the level whose set is a little narrower than is allowed
             reach = np.linalg.norm(likely.inverse, axis=1) / self.domain.half_width
             radius = min(0.8 * WIDEST_ATTRACTOR / reach.max(), likely.radius / 4)
@@ -77,7 +93,9 @@ class FunnelSearch(Bounder):
         inner = self._inscribed(bottom).radius
         widths = np.ptp(extent(Union(self.domain, ((self.W, bottom),), None, likely.with_radius(inner))), axis=1)
         if not sketch.low and (widths > 2 * WIDEST_ATTRACTOR * self.domain.half_width).any():
-            self.reason = f"Its function is not proved to decrease down to {WIDEST_ATTRACTOR:.0%} of the domain's width."
+            self.reason = (
+                f"Its function is not proved to decrease down to {WIDEST_ATTRACTOR:.0%} of the domain's width."
+            )
             return None
         return self._core(top, inner, bottom)
 
@@ -101,7 +119,7 @@ class FunnelSearch(Bounder):
         ranges, shape = self.dynamics.ranges, self._inscribed(top)
         shape = self.cleared(self.setting, ranges, shape) if top > 0 else shape.with_radius(0.0)
         for part in (0.99, 0.9, 0.6):
-            if (radius := part * shape.radius) < inner and isinstance(end, Blowup) or not radius > 0:
+            if ((radius := part * shape.radius) < inner and isinstance(end, Blowup)) or not radius > 0:
                 break
             funnel = Funnel(self.sketch.function, top, end)
             core = Core(ranges, shape.with_radius(radius), min(inner, radius), funnel=funnel)

@@ -87,6 +87,9 @@ class Leading:
 def _widest_margin(rows: np.ndarray, limits: np.ndarray, largest: float, least: float) -> np.ndarray | None:
     """Small entries c with rows·c + t ≤ limits for nearly the greatest t, if that is over `least`."""
     count = rows.shape[1]
-    cost, bounds = np.r_[np.full(2 * count, least / largest / count / 2), -1], [(0, largest)] * (2 * count) + [(None, 1)]
+    cost, bounds = (
+        np.r_[np.full(2 * count, least / largest / count / 2), -1],
+        [(0, largest)] * (2 * count) + [(None, 1)],
+    )
     found = scipy.optimize.linprog(cost, np.c_[rows, -rows, np.ones(len(rows))], limits, bounds=bounds)
     return found.x[:count] - found.x[count:-1] if found.success and found.x[-1] > least else None

@@ -52,7 +52,7 @@ def _modes(system: System, domain: Domain) -> tuple[np.ndarray, int]:
 
         _, vectors, count = scipy.linalg.schur(A.T, sort=chosen)
         basis = vectors[:, :count].T
-        pivots = np.sort(scipy.linalg.qr(basis, pivoting=True)[2][:count]) if count else []
+        pivots = np.sort(scipy.linalg.qr(basis, pivoting=True)[2][:count]) if count else np.zeros(0, int)
         blocks.append(np.linalg.solve(basis[:, pivots], basis))  # in this form a simple subspace has simple entries
     return _simple(np.vstack(blocks)) / scale, len(blocks[0])
 
@@ -95,7 +95,9 @@ def series_sketch(system: System, domain: Domain) -> Sketch | None:
             if left.max() < 0:
                 W[which[space.powers[which, k:].any(1)]] = 0  # these are of higher order than what decides
                 weights = np.array([2] * k + [order] * (n - k))
-                blowup = Blowup(tuple(map(tuple, modes.tolist())), tuple((weights // np.gcd.reduce(weights)).tolist()), False)
+                blowup = Blowup(
+                    tuple(map(tuple, modes.tolist())), tuple((weights // np.gcd.reduce(weights)).tolist()), False
+                )
                 rate = float(np.median(-left)) * 0.5 ** (order - 1)
                 return _sketch(system, domain, space, W, P, blowup, rate)
             if k == 1 or left.min() > 0:

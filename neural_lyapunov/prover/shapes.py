@@ -1,6 +1,5 @@
 """Choosing the shape of the core. Nothing here is trusted: whatever it suggests is then proved."""
 
-import itertools
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
@@ -21,7 +20,7 @@ from ..sets.ellipsoid import Ellipsoid
 from ..sets.sampling import directions, uniform
 from ..systems.stability import as_flow, motion_jacobian, stable_linearisation
 from ..systems.system import System
-from .extremes import corners, inward, motions, square_change
+from .extremes import corners, motions, square_change
 
 
 def hessian(V: Program, point: np.ndarray) -> np.ndarray:
@@ -51,9 +50,7 @@ def _sides(system: System, domain: Domain) -> list[np.ndarray]:
     )
     far, near = (np.array([_jacobian(system, x0 + k * step) for step in [*steps, *-steps]]) for k in (1, 1 / 16))
     # Between sides the slopes differ by an amount that does not shrink towards the fixed point.
-    jump, drift, size = (
-        np.abs(x * scale / scale[:, None]).max() for x in (near - _jacobian(system), far - near, near)
-    )
+    jump, drift, size = (np.abs(x * scale / scale[:, None]).max() for x in (near - _jacobian(system), far - near, near))
     if jump > max(1e-3 * size, 10 * drift) and np.isfinite(near).all() and np.linalg.eigvals(near).real.max() < 0:
         return list(near)
     return []

@@ -42,7 +42,10 @@ def reaching(sketch: Sketch, system: System, domain: Domain) -> Sketch:
     farthest = np.linalg.norm(domain.reach(shape.matrix, shape.center))
     radii = np.geomspace(max(1.1 * sketch.low, 1e-3 * shape.radius), farthest, 96)
     x = shells(shape, radii, 256)
-    values, rates = (each.reshape(x.shape[:2]) for each in worst_change(sketch.W, system, x.reshape(-1, shape.dim), corners(system, system.ranges)))
+    values, rates = (
+        each.reshape(x.shape[:2])
+        for each in worst_change(sketch.W, system, x.reshape(-1, shape.dim), corners(system, system.ranges))
+    )
     asked = inward(system, domain, x - shape.center)
     top = np.nan_to_num(values, nan=-math.inf)[asked & (~(rates < 0) | ~domain.contains(x))].min(initial=math.inf)
     within = radii[np.cumprod((values < top).all(1)).astype(bool)]

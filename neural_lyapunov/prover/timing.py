@@ -1,7 +1,7 @@
 """Finding a rate of decay, and a time to settle, that the checker can prove for a region."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,6 @@ from ..graph.evaluation import Compiled
 from ..graph.terms import Program
 from ..proof.budget import Budget
 from ..proof.checker import Checker
-from ..proof.search import Minimum
 from ..sets.ellipsoid import Ellipsoid
 from ..theorems.claim import Claim, Core
 from ..theorems.decay import Clock, Leg, Schedule, contraction_time, rate_obligations, reach

@@ -82,6 +82,11 @@ class Domain(ABC):
         """The faces on which a point lies."""
         return []
 
+    def open_walls(self, point: np.ndarray) -> list[Program]:
+        """The `walls`, but for the `edges` of a point."""
+        edges = [axis + self.dim * (side > 0) for axis, side in self.edges(point)]
+        return [wall for i, wall in enumerate(self.walls) if i not in edges]
+
     @property
     def dim(self) -> int:
         return len(self.lower)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -176,6 +177,13 @@ def follow(system: System, parameters: np.ndarray) -> np.ndarray:
 def settle(system: System, domain: Domain, tolerance: float = LARGEST_CORRECTION) -> System:
     """The system as it is trained and proved on this domain, which must bear out what its symbols declare."""
     require_declarations(system, domain)
+    calm = {symbol: float(np.clip(0, *ends)) for symbol, ends in system.disturbances.items()}
+    if any(calm[symbol] != sum(ends) / 2 for symbol, ends in system.disturbances.items()):
+        with suppress(EquilibriumError):
+            return refined(system, domain, tolerance)
+        # The fixed point may be given as that of the undisturbed system. It follows to the middle of the bounds.
+        still = refined(system.with_parameters(calm).with_fixed_point(system.fixed_point), domain, tolerance)
+        system = still.with_parameters(system.disturbances)
     return refined(system, domain, tolerance)
 
 

@@ -60,8 +60,7 @@ class Setting(NamedTuple):
     @property
     def walls(self) -> list[Program]:
         """Those of the domain, but for the `edges`."""
-        sealed = [axis + self.domain.dim * (side > 0) for axis, side in self.edges]
-        return [wall for i, wall in enumerate(self.domain.walls) if i not in sealed]
+        return self.domain.open_walls(np.array(self.fixed_point))
 
     def boundary(self, V: Program, level: float) -> list[Exit]:
         """No trajectory leaves the domain from where V ≤ level."""
@@ -73,7 +72,9 @@ class Setting(NamedTuple):
     def clearance(self, ranges: np.ndarray, shape: Ellipsoid) -> list[Bound]:
         """The ellipsoid meets no cut, and no path leaves the domain from it between two samples."""
         dynamics, base, top = self.dynamics.over(ranges), self.domain.base, shape.radius**2 * WIDER
-        cuts: list[Bound] = [Beyond(dynamics, shape.quadratic, base, wall=cut, threshold=top) for cut in self.domain.cuts]
+        cuts: list[Bound] = [
+            Beyond(dynamics, shape.quadratic, base, wall=cut, threshold=top) for cut in self.domain.cuts
+        ]
         walls = [] if dynamics.held is None else self.walls
         return cuts + [Passage(dynamics, shape.quadratic, base, wall, threshold=top) for wall in walls]
 
@@ -110,7 +111,9 @@ def obligations(claim: Claim, setting: Setting) -> Iterator[Obligation]:
         # A disturbance may pass from one piece of its range to another, so its range cannot be cut.
         whole = np.array_equal(core.ranges[varying], dynamics.ranges[varying])
         yield Fact(whole and (core.funnel is None or len(claim.cores) == 1), "A core serves only some disturbances.")
-        yield from _contracting(core, setting) if core.funnel is None else funnel_obligations(core, core.funnel, setting)
+        yield from (
+            _contracting(core, setting) if core.funnel is None else funnel_obligations(core, core.funnel, setting)
+        )
     yield Fact(_is_about_the_fixed_point(claim), "The system's fixed point is not the equilibrium in the core.")
     yield from (Seal(dynamics, domain, face) for face in setting.edges)
     for core in claim.cores:

@@ -128,7 +128,9 @@ class Claim:
         """Exactly what is claimed of the trajectories."""
         kept = "it" if self.invariant else "the domain"
         stays = f"stays in {kept}"
-        end = "converges to the equilibrium" if self.attractor is None else "enters the attractor, which it never leaves"
+        end = (
+            "converges to the equilibrium" if self.attractor is None else "enters the attractor, which it never leaves"
+        )
         if self.system.hold is not None:
             stays = "is in it at every sample, stays in the domain in between," if self.invariant else stays
             end = end if self.attractor is None else "is in the attractor at every sample from some time on"

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from ..graph.operations import ASSERTING
-from ..graph.terms import Program, variable
+from ..graph.terms import Program
 from ..sets.domains import Domain
 from ..sets.ellipsoid import EXTREME, WIDER, Ellipsoid
 from ..systems.change import Dynamics

@@ -17,6 +17,8 @@ from ..problem import Problem
 from ..sets.sampling import make_generator
 from ..systems.simulation import simulate
 from ..systems.stability import decay_rate
+from ..prover.targets import pace
+from .goal import goal_of
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 
@@ -35,6 +37,7 @@ class Basin:
     offsets: Tensor  # in half-widths of the domain
     cost: Tensor
     left: Tensor
+    order: float = 1.0  # where the motion is of a higher order than 1, the cost has the distance to the power order + 1
 
     @property
     def stays(self) -> Tensor:
@@ -53,7 +56,10 @@ class Basin:
         `family` is (parameters, equilibria, decay rates) of several systems, each of which then gets `count` starts.
         """
         system, domain = problem.system, problem.domain
-        parameters, centers, decay = family or (system.nominal[None], system.fixed_point[None], [decay_rate(system)])
+        parameters, centers, decay = family or (system.nominal[None], system.fixed_point[None], [pace(system, domain)])
+        goal, period = goal_of(problem), system.period
+        # Near a flat equilibrium the motion slows without end, so only the number of steps limits a run.
+        decay = np.array(decay) / period / (1e6 if goal.is_flat else 1)
         shape = len(centers), require_count("count", count)
         starts = domain.sample(shape[0] * count, make_generator(seed, device))
         center, scale = like(centers.repeat(count, 0), starts), like(domain.half_width, starts)
@@ -62,22 +68,24 @@ class Basin:
 
         def watch(index: Tensor, t: Tensor, before: Tensor, after: Tensor, dt: Tensor) -> Tensor:
             old, new = (((x - center[index]) / scale).square().sum(1) for x in (before, after))
-            cost[index] += dt * (old + new) / 2
+            cost[index] += dt / period * (old ** (power := (goal.order + 1) / 2) + new**power) / 2
             inside = domain.contains(after)
-            arrived[index] = inside & (new < ARRIVED**2)
+            near = goal.quiet.norms(after) < goal.quiet.radius if goal.quiet and goal.is_flat else False
+            arrived[index] = inside & ((new < ARRIVED**2) | near)
             return arrived[index] | ~inside | (t > horizon[index])
 
         settings = {
             "rtol": 1e-4,
             "atol": 1e-5 * domain.half_width,
             "max_step": 0.25 / np.median(decay),
-            "max_steps": 600,
+            "max_steps": 600 + (min(round(10 / min(decay) / period), 4000) if system.discrete else 0),
         }
         values = parameters.repeat(count, 0) if family else None
         run = simulate(system, starts, 60 / min(decay), parameters=values, watch=watch, **settings)
         decided = torch.as_tensor(run.status != "undecided", device=starts.device)
         labels = starts, (starts - center) / scale, cost.masked_fill(~arrived, torch.inf), decided & ~arrived
-        return Basin(*(tensor.unflatten(0, shape) for tensor in labels))
+        starts, offsets, cost, left = (tensor.unflatten(0, shape) for tensor in labels)
+        return Basin(starts, offsets, cost, left, goal.order)
 
     def whitening(self) -> np.ndarray:
         """The symmetric L with which ‖L·offset‖ ≤ 1 has the second moments of the starts that arrive."""
@@ -128,7 +136,7 @@ class FitCost(Objective):
         stays = basin.stays
         unit = basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1)
         target = (basin.cost / unit).clamp_max(1.3)
-        speed = (basin.offsets.square().sum(-1) + 1e-4) / unit  # −V̇, ideally
+        speed = (basin.offsets.square().sum(-1) + 1e-4) ** ((basin.order + 1) / 2) / unit  # −V̇, ideally
         draw = basin._draws(loss, self.points, generator, [target, speed, stays, basin.left])
 
         def misfit(V: Term, dVdt: Term, target: Term, speed: Term, stays: Term, left: Term, done: Term) -> Term:

@@ -6,6 +6,7 @@ from torch import nn
 
 from ..networks.layers import Parallel
 from ..networks.mlp import MLP, SkipNet, dense_layer
+from ..networks.radial import RadialNet
 from .settings import settings_for
 
 
@@ -21,6 +22,19 @@ def centered_network(matrix: np.ndarray, outputs: int, seed: int) -> nn.Module:
     mlp[0].weight.data *= settings_for(dim).gain
     mlp[-1].weight.data *= 0.01
     return nn.Sequential(_fixed(matrix), SkipNet(np.eye(outputs, dim), mlp))
+
+
+def radial_network(matrix: np.ndarray, outputs: int, z: np.ndarray, values: np.ndarray, seed: int) -> nn.Module:
+    """For `CenteredStructure`: V begins as ‖matrix·z‖² times a factor, which gives it about these values at z."""
+    dim, x = len(matrix), torch.tensor(z @ matrix.T)
+    mlp = MLP(2 * dim, (*settings_for(dim).hidden, 1), "tanh", seed=seed)
+    mlp[0].weight.data[:, dim:] *= 0.3
+    with torch.no_grad():
+        hidden = torch.nn.functional.pad(mlp[:-1](RadialNet.features(x).float()).double(), (0, 1), value=1.0)
+        wanted = (torch.tensor(values) / x.square().sum(1)).log() / 2
+        fitted = torch.linalg.solve(hidden.T @ hidden + 1e-3 * len(x) * torch.eye(hidden.shape[1]), hidden.T @ wanted)
+        mlp[-1].weight[0], mlp[-1].bias[0] = fitted[:-1], fitted[-1]
+    return nn.Sequential(_fixed(matrix), RadialNet(mlp), _fixed(np.eye(outputs, dim)))
 
 
 def whitened_network(matrix: np.ndarray, center: np.ndarray, outputs: int, seed: int) -> nn.Module:

@@ -17,6 +17,7 @@ from ..graph.evaluation import Compiled
 from ..graph.tape.recording import Input
 from ..graph.terms import Program, Term, apply, as_term, variable
 from ..problem import Problem
+from ..prover.targets import pace
 from ..sets.sampling import make_generator
 from ..systems.equilibrium import follow
 from ..systems.stability import decay_rate
@@ -89,7 +90,7 @@ class Loss:
     def decay(self) -> np.ndarray:
         system, structure = self.problem.system, self.problem.spec.structure
         loop = LyapunovFunction(structure, self.network, system).closed_loop() if self.controlled else system
-        return np.array([decay_rate(loop)])
+        return np.array([decay_rate(loop) if self.controlled else pace(loop, self.problem.domain)])
 
     def _live(self, outputs: list[Term], *others: Input) -> LiveProgram:
         point = Input((self.problem.system.dim,))
@@ -181,22 +182,24 @@ class Loss:
     def drift(self) -> np.ndarray:
         """Some of the offsets by which the equilibrium moves over the system's ranges of parameters, (count, n)."""
         system = self.problem.system
-        moves = system.ranges and not self.controlled
-        moved = [follow(system, values) for values in self._parameters[:16]] if moves else []
+        moves = system.ranges != system.disturbances and not self.controlled
+        varying = [symbol in system.disturbances for symbol in system.parameters]
+        moved = [follow(system, np.where(varying, system.nominal, row)) for row in self._parameters[:16]] if moves else []
         return np.array([system.fixed_point, *moved]) - system.fixed_point
 
-    def rates(self, x: Tensor) -> Tensor:
-        """f at the points, `limited`.
+    def parameters_at(self, x: Tensor) -> np.ndarray | Tensor:
+        """If parameters have ranges, each point takes values of its own, which depend only on its place in the batch."""
+        system = self.problem.system
+        return np.resize(self._parameters, (x.shape[-2], len(system.parameters))) if system.ranges else system.nominal
 
-        If parameters have ranges, each point takes values of its own, which depend only on its place in the batch.
-        """
+    def rates(self, x: Tensor) -> Tensor:
+        """The motion at the points, `limited`: f, or in discrete time x⁺ − x."""
         system = self.problem.system
         if self.controlled:
             rows = self._closed_loop(self._inputs(x, x), self.flat)
             return self.limited(torch.stack([_per_point(row, x) for row in rows], dim=-1))
         if system.ranges:
-            values = np.resize(self._parameters, (x.shape[-2], len(system.parameters)))
-            return self.limited(system(x, parameters=values))
+            return self.limited(system.motion(x, parameters=self.parameters_at(x)))
         (columns,) = self._field.tensors(x.reshape(-1, x.shape[-1]).T)
         return self.limited(columns.T.expand(x.shape[:-1].numel(), -1).reshape(x.shape))
 

@@ -12,7 +12,11 @@ from torch import nn
 from ..conditions.structures import CenteredStructure
 from ..problem import Problem
 from .basin import Basin, FitCost, KeepBasin
-from .first_networks import centered_network, whitened_network
+from .first_networks import centered_network, radial_network, whitened_network
+from .goal import goal_of
+from ..graph.evaluation import Compiled
+from ..prover.extremes import rays
+from ..sets.sampling import make_generator
 from .objective import Objective
 from .optimizers import Stage
 from .region import LargeRegion
@@ -74,6 +78,13 @@ class Recipe(Round):
 def first_network(problem: Problem, basin: Basin | None, quadratic: Callable[[], np.ndarray], seed: int) -> nn.Module:
     """A network whose inputs span the basin, or else the region of ‖quadratic()·(x − x0)‖²."""
     structure = problem.spec.structure
+    sketch, domain = goal_of(problem).sketch, problem.domain
+    if isinstance(structure, CenteredStructure) and sketch and sketch.blowup and sketch.blowup.homogeneous:
+        x = domain.sample(2048, make_generator(seed)).numpy()
+        W, scale = Compiled(sketch.W), np.array(structure.scale)
+        level = W.at(sketch.shape.center + sketch.shape.radius * rays(domain.dim, 64) @ sketch.shape.inverse.T).max()
+        z, values = (x - problem.system.fixed_point) / scale, W.at(x)[:, 0] / level * problem.spec.rho
+        return radial_network(np.diag(scale / domain.half_width), structure.network_dim, z, values, seed)
     matrix = quadratic() if basin is None else basin.whitening() / problem.domain.half_width
     if isinstance(structure, CenteredStructure):
         return centered_network(matrix * np.array(structure.scale), structure.network_dim, seed)

@@ -18,6 +18,9 @@ from ..graph.terms import Term, apply
 from ..sets.sampling import uniform
 from . import settings as tuned
 from .declared import gate, rectified
+from .exits import Exits
+from .goal import goal_of
+from .inclusion import SPARE, largest_scale, outline
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise
 from .particles import Climbers, Cloud, pick
@@ -31,7 +34,8 @@ class LargeRegion(Objective):
     It rewards the region's volume, measured on a cloud of points that follows it. Inside, it charges for each
     inequality through the spec's rectifier and gate, and outside it charges the spec's penalty. On the boundary it
     charges for V < ρ where the flow leaves. The charges also apply at pools of counterexamples, found by projected
-    gradient ascent. docs/training.md has the formula.
+    gradient ascent. If the problem has a set to include, the reward is mostly for the largest copy of that which the
+    region holds. docs/training.md has the formula.
 
     Args:
         points: how many points of the cloud each step uses. Each pool has a quarter as many.
@@ -74,11 +78,14 @@ class _Run:
         known = np.zeros((0, n)) if settings.counterexamples is None else settings.counterexamples
         seeds = torch.as_tensor(as_points(known, n, "counterexamples")).to(self.cloud.points).reshape(1, -1, n)
         seeds = seeds[:, -max(1, pool // 8) :].expand(len(loss.centers), -1, -1)
-        self.excess = pointwise(self._worst, settings.reads[:3], 2, 2)
-        self.charge = pointwise(self._charge, settings.reads, 5, 4)
+        self.excess = pointwise(self._worst, settings.reads[:3], 4, 0)
+        self.charge = pointwise(self._charge, settings.reads, 7, 2)
+        self.goal, self.exits = goal_of(loss.problem), Exits(loss, self.cloud)
+        wanted = loss.problem.include
+        self.wanted = None if wanted is None else outline(wanted, 2 * settings.points).to(self.cloud.points)
         self._follow()
         self.rising = Climbers(self.cloud, pool, self._inside, tuned.RISING_PENALTY, seeds)
-        self.leaving = Climbers(self.cloud, pool, self._on_boundary, tuned.LEAVING_PENALTY, seeds)
+        self.leaving = Climbers(self.cloud, pool, self._leaving, tuned.LEAVING_PENALTY, seeds)
 
     def _follow(self) -> None:
         """No V can decrease where a range of parameters moves the equilibrium, so the prover's cores serve there.
@@ -91,8 +98,14 @@ class _Run:
         self.exempt = moved.clamp_min(0 if self.loss.problem.spec.is_default or self.loss.controlled else near**2)
 
     def _scales(self, x: Tensor, y: Tensor) -> Tensor:
-        """The squared lengths of x − x0 and of f, in the cloud's proportions, side by side."""
-        return torch.stack([self.cloud.squared_length(v) for v in (x - self.cloud.centers, y)], dim=-1)
+        """The squared lengths of x − x0 and of f in the cloud's proportions, the rate there, and whether V is asked to fall."""
+        offsets, (quiet, order, _) = x - self.cloud.centers, self.goal
+        distance, speed = map(self.cloud.squared_length, (offsets, y))
+        asked = distance >= self.exempt
+        if quiet is not None:
+            asked = asked & (quiet.norms(offsets + like(quiet.center, x)) >= quiet.radius)
+        rate = self.rate * distance.detach() ** ((order - 1) / 2)
+        return torch.stack([distance, speed, rate, asked.to(x)], dim=-1)
 
     def _excesses(self, V: Term, too_low: Term, too_slow: Term, *data: Term) -> list[tuple[Condition, Term]]:
         """By how much each inequality fails with its margin, in a measure that has no units.
@@ -100,10 +113,10 @@ class _Run:
         V̇ is measured against the speed at which the flow moves a point. So a fast flow does not outweigh a slow one,
         and a second equilibrium, where V̇ = 0, counts heavily.
         """
-        (distance, speed, rate, exempt), spec, margin = data, self.loss.problem.spec, self.settings.margin
+        (distance, speed, rate, asked), spec, margin = data, self.loss.problem.spec, self.settings.margin
         size = tuned.V_SHARE / self.rho * apply("abs", V) + (1 - tuned.V_SHARE) * distance
         speed = ((speed + 1e-30) / (distance + 1e-12)) ** 0.5 + tuned.LEAST_SPEED * rate
-        scale = (1 - apply("step", exempt - distance)) / (size + 1e-5)
+        scale = asked / (size + 1e-5)
         found: list[tuple[Condition, Term]] = [
             (spec.decrease_condition, scale * (too_slow / self.rho + size * (margin * rate)) / speed)
         ]
@@ -116,10 +129,10 @@ class _Run:
 
     def _charge(self, V: Term, too_low: Term, too_slow: Term, penalty: Term, *data: Term) -> Term:
         """Each point's loss. It counts by its own shares for the volume, for the inequalities and for the boundary."""
-        distance, speed, volume, rising, leaving, rate, exempt, weight, edge_width = data
+        *scales, volume, rising, leaving, weight, edge_width = data
         height = apply("log", apply("max", V / self.rho, 1e-6))
         within = gate(self.loss.problem.spec, tuned.GATE_SHIFT - height / self.settings.softness)
-        excesses = self._excesses(V, too_low, too_slow, distance, speed, rate, exempt)
+        excesses = self._excesses(V, too_low, too_slow, *scales)
         return (
             volume / weight * (apply("sigmoid", height / edge_width) + penalty)
             + rising * within * sum(rectified(condition, excess) for condition, excess in excesses)
@@ -128,23 +141,11 @@ class _Run:
 
     def _inside(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
         values = self.loss.evaluate(x, y := self.loss.rates(x), self.settings.reads[:3])[0]
-        return x, self.excess(values, self._scales(x, y), self.rate, self.exempt), 1 - values.V / self.rho, None
+        return x, self.excess(values, self._scales(x, y)), 1 - values.V / self.rho, None
 
-    def _outflow(self, y: Tensor, normal: Tensor) -> Tensor:
-        """The cosine between the flow and the outward normal, in the cloud's proportions, plus a margin."""
-        scale = self.cloud.spread
-        sizes = (normal * scale).norm(dim=-1) * (y / scale).norm(dim=-1)
-        return (y * normal).sum(-1) / (sizes.detach() + 1e-300) + BOUNDARY_MARGIN
-
-    def _on_boundary(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        on, normal = self.domain.to_boundary(x.detach())
-        on = on + (x - x.detach())
-        return (
-            on,
-            -self.loss.value(on) / self.rho,
-            self._outflow(self.loss.rates(on), normal) - BOUNDARY_MARGIN / 2,
-            normal,
-        )
+    def _leaving(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+        on, steepness, normal = self.exits.at(x)
+        return on, -self.loss.value(on) / self.rho, steepness - BOUNDARY_MARGIN / 2, normal
 
     def _refresh(self, edge_width: float) -> None:
         cloud, size = self.cloud, self.settings.points
@@ -159,15 +160,32 @@ class _Run:
         x[:, :: tuned.INWARD], shares[:, :: tuned.INWARD] = torch.lerp(cloud.centers, x[:, :: tuned.INWARD], inward), 1
         self.rising.climb(x)
         self.leaving.climb(cloud.points)
-        self._arrange(x, shares)
+        volumes = shares if self.wanted is None else self._including(self.wanted, x, shares, edge_width)
+        self._arrange(x, torch.stack([volumes, shares], dim=-1))
+
+    @torch.no_grad()
+    def _including(self, wanted: Tensor, x: Tensor, shares: Tensor, edge_width: float) -> Tensor:
+        """Put among the points those at which the largest copy of the set meets the region's edge. They count most."""
+        loss, centers, every = self.loss, self.cloud.centers, tuned.INWARD
+
+        def inside(points: Tensor) -> Tensor:
+            return loss.value(points) < self.rho
+
+        most = largest_scale(wanted, centers, self.domain.contains, SPARE)
+        copy = centers + largest_scale(wanted, centers, inside, most) * (wanted - centers)
+        chance = (loss.value(copy).clamp_min(1e-9).log() / (0.03 + edge_width)).softmax(1).nan_to_num(1)
+        chosen = torch.multinomial(chance, x[:, 1::every].shape[1], replacement=True, generator=self.generator)
+        x[:, 1::every], shares[:, 1::every], volumes = pick(copy, chosen), 1, tuned.OTHER_VOLUME * shares
+        volumes[:, 1::every] = tuned.INCLUDE_FORCE * every * 2 * self.domain.dim * edge_width
+        return volumes
 
     @torch.no_grad()
     def _arrange(self, x: Tensor, shares: Tensor) -> None:
         inner, outer, size = self.rising.points, self.leaving.points, self.settings.points
-        leaves = self._outflow(self.loss.rates(outer), self.domain.to_boundary(outer)[1]) > 0
+        leaves = self.exits.at(outer)[1] > 0
         # Each point's three shares, as `_charge` takes them. A batch is its part of the cloud, and both pools.
         table = x.new_zeros(len(x), BATCHES, size + 2 * self.rising.count, 3)
-        table[:, :, :size, :2] = shares.view(len(x), BATCHES, size, 1) / size
+        table[:, :, :size, :2] = shares.view(len(x), BATCHES, size, 2) / size
         table[:, :, size : -self.rising.count, 1] = tuned.RISING_WEIGHT / self.rising.count
         table[:, :, -self.rising.count :, 2] = tuned.LEAVING_WEIGHT / self.rising.count * leaves[:, None]
         x = torch.cat([part for batch in x.split(size, 1) for part in (batch, inner, outer)], dim=1)
@@ -184,5 +202,5 @@ class _Run:
                 self._refresh(edge_width)
         x, y, table = self.batches[step % BATCHES]
         return Request(
-            x, y, lambda values: self.charge(values, table, self.rate, self.exempt, weight, edge_width).sum()
+            x, y, lambda values: self.charge(values, table, weight, edge_width).sum()
         )

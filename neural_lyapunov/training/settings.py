@@ -108,3 +108,6 @@ EXEMPT_VOLUME, EXEMPT_RADIUS = (
     0.008,
     0.35,
 )  # the neighbourhood of a proof, and the part of its radius that is not trained
+QUIET = 0.6  # of the way from an attractor to the edge of its funnel, V is not trained
+QUIET_IF_DECLARED = 1.4  # times the attractor's radius; declared conditions are proved from twice that radius on
+INCLUDE_FORCE, OTHER_VOLUME = 1.0, 0.1  # with a set to include: the weight of its growth, and of all other volume

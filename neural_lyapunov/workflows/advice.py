@@ -16,7 +16,9 @@ from ..proof.certificate import Certificate
 from ..proof.verdict import Limit
 from ..prover.shapes import linearisation
 from ..sets.sampling import make_generator
+from ..systems.stability import decay_rate
 from ..training.basin import Basin
+from ..training.goal import goal_of
 from .proofs import Proofs
 
 NEARLY_ALL = 0.95  # of the simulated starts that converge
@@ -48,7 +50,7 @@ def with_fitting_level(problem: Problem) -> Problem:
     rho = max(1.0, 4 * float(np.quantile(_values(problem, 0, _samples(problem)), 0.9)))
     rho = min(rho, 0.8 * ceiling) if (ceiling := _ceiling(problem)) > 0 else rho
     aware = replace(spec, decrease_condition=make_roa_aware(spec.decrease_condition, rho=rho))
-    return Problem(problem.system, problem.domain, aware)
+    return Problem(problem.system, problem.domain, aware, include=problem.include)
 
 
 def _misfit_of_rho(problem: Problem, basin: Basin | None) -> Limit | None:
@@ -73,6 +75,8 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
     with until(math.inf):
         if best is None:
             raise proofs.failure if proofs.unmet is None else _not_met(proofs, proofs.unmet, basin)
+        if proofs.covered:
+            return best.explained(Limit("nothing", "The region covers the set to include.", "Leave include out for more volume."))
         if (limit := best.limit) is None or limit.cause == "nothing":
             return best
         arrivals = np.zeros((0, problem.system.dim)) if basin is None else basin.starts[basin.stays].cpu().numpy()
@@ -88,7 +92,10 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
             limit = replace(
                 limit, remedy="Raise effort, try another seed, or fit the domain more closely to the basin."
             )
-        if held is not None:
+        if problem.include is not None:
+            share = f" It holds the set to include if that is scaled by about {proofs.scale:.3g} about the equilibrium."
+            limit = replace(limit, reason=limit.reason + share)
+        elif held is not None:
             share = f" The region holds {held:.1%} of the simulated starts that converge inside the domain."
             limit = replace(limit, reason=limit.reason + share)
     return best.explained(limit)
@@ -97,10 +104,12 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
 def _not_met(proofs: Proofs, limit: Limit, basin: Basin | None) -> NotProvedError:
     problem = proofs.problem
     stated = " and ".join(condition.text(problem.system) for condition in proofs.conditions)
-    fastest = -2 * np.linalg.eigvals(linearisation(problem.system, problem.domain)).real.max()
+    fastest = 0.0 if goal_of(problem).is_flat else 2 * decay_rate(problem.system)
     asked = max(condition.rate for condition in proofs.conditions)
     text = f"No region is proved in which {stated} outside 1% of its volume."
-    if asked >= fastest:
+    if asked > fastest == 0:
+        return NotProvedError(f"{text} Near an equilibrium that is flat, no V falls at a fixed rate. Ask for V̇ < 0 alone.")
+    if asked >= fastest > 0:
         return NotProvedError(
             f"{text} The rate {asked:g} is too fast. A V that is quadratic near the equilibrium can fall at the rate "
             f"{fastest:.4g} at most, twice that of the slowest mode. Ask for less, such as {fastest / 2:.3g}."

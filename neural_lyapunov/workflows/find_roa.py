@@ -9,6 +9,7 @@ from concurrent.futures import Executor
 import numpy as np
 import scipy.linalg
 import torch
+from sympy.logic.boolalg import Boolean
 from torch import nn
 
 from ..candidate import LyapunovFunction
@@ -19,10 +20,12 @@ from ..errors import LyapunovError, NotProvedError, require_count, require_numbe
 from ..problem import Problem
 from ..proof.budget import Budget, proving
 from ..proof.certificate import Certificate
-from ..proof.continuity import dynamics_of, provable
+from ..proof.continuity import provable
+from ..proof.dynamics import dynamics_of
 from ..proof.contraction import SEARCHED_AXES
 from ..prover.level_search import OUT_OF_REACH, Prover
-from ..prover.shapes import linearisation, plain_shapes, round_shapes, textbook_shape
+from ..prover.shapes import round_shapes, textbook_shape
+from ..prover.targets import first_shapes, sketch_of
 from ..sets.domains import Domain, require_box_or_ball
 from ..sets.ellipsoid import Ellipsoid
 from ..systems.originals import require_faithful
@@ -44,6 +47,7 @@ def find_roa(
     domain: Domain,
     *,
     spec: NeuralLyapunovSpecification | None = None,
+    include: Domain | Ellipsoid | Boolean | None = None,
     network: nn.Module | Sequence[nn.Module] | None = None,
     seed: int = 0,
     effort: float = 1.0,
@@ -60,6 +64,8 @@ def find_roa(
     Args:
         spec: the structure of V, and the conditions that it is trained for. Their inequalities are proved in all of
             the region but its `neighbourhood`, which has at most 1% of the volume.
+        include: the starts that matter, as for `Certificate.covers`. Training is then for holding them, and it ends
+            once they are covered. If they cannot be, it is for the largest copy that is scaled about the fixed point.
         network: the network for that structure.
         effort: scales the work of training and proof. More gives a larger region.
         time_limit: a cap in seconds, from the start of the call. Like Ctrl-C, it yields the best region that is
@@ -75,11 +81,11 @@ def find_roa(
         )
     work = settings_for(require_type("system", system, System).dim).proof_work
     with proving(work, effort, time_limit, device, executor, progress) as budget:
-        problem = Problem(system, domain, spec)
+        problem = Problem(system, domain, spec, include=include)
         require_box_or_ball(problem.domain)
-        linearisation(problem.system, problem.domain)
+        sketch_of(problem.system, problem.domain)
         require_faithful(problem.system, problem.domain)
-        dynamics_of(problem.system)  # refuses what cannot be proved
+        dynamics_of(problem.system, problem.domain)  # refuses what cannot be proved
         require_count("seed", seed, least=0)
         if network is not None or spec is not None:
             _require_trainable(problem, prepare_network(problem, network, seed))
@@ -96,7 +102,7 @@ def _require_trainable(problem: Problem, network: nn.Module) -> None:
 def best_quadratic(system: System, domain: Domain, seed: int, budget: Budget) -> np.ndarray:
     """The matrix L of a quadratic ‖L·(x − x0)‖² that is trained for the largest region at the level 1."""
     search = _Search(Problem(system, domain), seed, 1.0, budget, False)
-    start = search.start_of(plain_shapes(search.system, search.domain)[0])
+    start = search.start_of(first_shapes(search.system, search.domain)[0])
     return _symmetric(search.trained_quadratic(start)[0]) / domain.half_width
 
 
@@ -115,7 +121,7 @@ class _Search:
     def run(self, network: nn.Module | Sequence[nn.Module] | None) -> Certificate:
         proofs, scale = self.proofs, self.domain.half_width
         try:
-            shapes = plain_shapes(self.system, self.domain)
+            shapes = first_shapes(self.system, self.domain)
             matrix = self.start_of(shapes[0])
             if self.holds_quadratics:
                 with proofs.stage("the proof of a quadratic"):
@@ -161,7 +167,7 @@ class _Search:
 
     def quadratic(self, matrix: np.ndarray) -> tuple[Problem, nn.Module, np.ndarray]:
         """The problem in which a quadratic is trained, its network, and the factors by which that has the matrix."""
-        problem = self.problem if self.holds_quadratics else Problem(self.system, self.domain)
+        problem = self.problem if self.holds_quadratics else Problem(self.system, self.domain, include=self.problem.include)
         structure = problem.spec.structure
         assert isinstance(structure, CenteredStructure)
         factors = math.sqrt(problem.spec.rho) * (np.array(structure.scale) / self.domain.half_width)
@@ -186,13 +192,16 @@ class _Search:
                 V = LyapunovFunction(self.problem.spec.structure, self.quadratic(tried[-1])[1], self.system)
                 provers.append(proofs.prover(V, share))
                 proofs.prove(V, provers[-1])
-        if proofs.best is None and proofs.unmet is None and not self.system.ranges:
+        if proofs.best is None and proofs.unmet is None and self.system.ranges == self.system.disturbances:
             raise proofs.failure  # the obstacle is at the equilibrium, where no V helps
         if proofs.best and proofs.wants_more and self.system.dim > SEARCHED_AXES and not self.system.ranges:
             self.least_load = min(prover.forecast()[1] for prover in provers) / self.budget.work
 
     def plain_candidates(self, shapes: list[Ellipsoid]) -> Iterator[tuple[Ellipsoid, float]]:
         """Each with its part of the work."""
+        if sketch_of(self.system, self.domain) is not None:
+            yield shapes[0], 0.03
+            return
         if self.budget.deadline < math.inf and (first := textbook_shape(self.system, self.domain)):
             # Time may run out at any moment, so this one comes first, with all the work that `certify` would give it.
             yield first, WORK / self.settings.proof_work

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from ..candidate import LyapunovFunction
 from ..clock import OutOfTime, until
@@ -22,6 +23,7 @@ from ..prover.level_search import Prover
 from ..prover.targets import first_shapes
 from ..theorems.claim import Claim, Core
 from ..theorems.inequality import Inequality
+from ..training.inclusion import largest_scale, outline
 from ..training.settings import EXEMPT_VOLUME, GOOD_LEVEL, HOPELESS_LOAD
 
 RETRIES = 2  # with a smaller core, when the region turns out too small for the first to be its neighbourhood
@@ -36,6 +38,7 @@ class Proofs:
         self.core: np.ndarray | None = None  # a matrix to try
         self.best: Certificate | None = None
         self.best_claim: Claim | None = None
+        self.scale, self.covered = 0.0, False  # of the copy of the set to include that the best holds; and of it all
         self.failure = NotProvedError("No region was proved.")
         self.unmet: Limit | None = None  # what stopped the last V that failed a declared condition
         self.waiting: list[tuple[float, float, LyapunovFunction, Prover]] = []  # long proofs: log of worth, and load
@@ -58,7 +61,7 @@ class Proofs:
 
     @property
     def wants_more(self) -> bool:
-        return not self.budget.cut_short and (self.best is None or self.best.share() < WHOLE_DOMAIN)
+        return not (self.budget.cut_short or self.covered) and (self.best is None or self.best.share() < WHOLE_DOMAIN)
 
     def prover(self, V: LyapunovFunction, share: float = 1.0, log_volume: float | None = None) -> Prover:
         """`log_volume` is what the region is expected to have. It limits the core, if conditions are declared."""
@@ -84,7 +87,8 @@ class Proofs:
         unfinished = math.inf
         for worth, load, V, prover in sorted(self.waiting, key=lambda entry: -entry[0])[:2]:
             beaten = self.best.log_volume() if self.best and self.best.invariant and self.wants_more else -math.inf
-            if self.wants_more and load < unfinished / 2 and worth > beaten + 0.02:
+            promising = worth > beaten + 0.02 or self.problem.include is not None
+            if self.wants_more and load < unfinished / 2 and promising:
                 prover.budget.work = self.budget.work
                 with self.stage("a long proof"):
                     self.prove(V, prover)
@@ -126,10 +130,13 @@ class Proofs:
                 self.unmet = limit
                 return None
         certificate = Certificate.issue(claim, self.checker, limit, V)
+        scale = self._scale(certificate)
         if self.best is None or self.best_claim is None:
             larger = True
         elif claim.invariant != self.best_claim.invariant:
             larger = claim.invariant  # it outranks any that is not
+        elif abs(scale - self.scale) > 0.005 * scale:
+            larger = scale > self.scale
         else:
             try:
                 larger = certificate.log_volume() > self.best.log_volume()
@@ -137,5 +144,12 @@ class Proofs:
                 with until(math.inf):
                     larger = log_share(claim.region, FEW_POINTS) > log_share(self.best_claim.region, FEW_POINTS)
         if larger:
-            self.best, self.best_claim = certificate, claim
+            self.best, self.best_claim, self.scale = certificate, claim, scale
+            self.covered = scale == 1 and bool(certificate.covers(self.problem.include))
         return certificate
+
+    def _scale(self, region: Certificate) -> float:
+        if (wanted := self.problem.include) is None:
+            return 0.0
+        with until(math.inf):
+            return largest_scale(outline(wanted, 4096), torch.tensor(region.system.fixed_point), region.contains)

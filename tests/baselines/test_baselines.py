@@ -9,9 +9,9 @@ import sympy as sp
 import torch
 
 import neural_lyapunov as nl
-from neural_lyapunov.prover.polynomials import Polynomials
 from neural_lyapunov.graph.evaluation import Compiled
 from neural_lyapunov.graph.terms import Program, variable
+from neural_lyapunov.prover.polynomials import Polynomials
 from neural_lyapunov.prover.sampled import sampled_volume
 from tests.meta.common import samples
 from tests.support.systems import van_der_pol

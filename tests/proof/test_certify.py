@@ -17,7 +17,8 @@ from neural_lyapunov.proof import search
 from neural_lyapunov.proof.budget import Budget
 from neural_lyapunov.sets.cover import Cover
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
-from neural_lyapunov.theorems.attraction import Claim, Core, Setting, covers
+from neural_lyapunov.theorems.attraction import Setting, covers
+from neural_lyapunov.theorems.claim import Claim, Core
 from tests.proof.common import CUBIC, PROBLEMS, assert_sound, cube, p, quadratic, right_end, x, y
 from tests.support.expressions import program_of
 from tests.support.systems import box_around, random_system, van_der_pol

@@ -15,7 +15,7 @@ from neural_lyapunov.proof.budget import Budget
 from neural_lyapunov.proof.checker import Checker
 from neural_lyapunov.prover.timing import Timer
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
-from neural_lyapunov.theorems.attraction import Claim, Core
+from neural_lyapunov.theorems.claim import Claim, Core
 from neural_lyapunov.theorems.decay import Clock, Schedule, rate_obligations
 from neural_lyapunov.theorems.obligations import Contraction, Decays, Fact, Floor, Reads
 from tests.proof.common import CUBIC, PROBLEMS, cube, p, quadratic, x, y

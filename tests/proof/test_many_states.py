@@ -11,11 +11,11 @@ import neural_lyapunov as nl
 from neural_lyapunov.proof import checker
 from neural_lyapunov.proof import contraction as core
 from neural_lyapunov.proof.budget import Budget
-from neural_lyapunov.proof.continuity import dynamics_of
+from neural_lyapunov.proof.dynamics import dynamics_of
 from neural_lyapunov.prover.level_search import Prover
 from neural_lyapunov.prover.shapes import plain_shapes
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
-from neural_lyapunov.theorems.attraction import Claim, Core
+from neural_lyapunov.theorems.claim import Claim, Core
 from neural_lyapunov.theorems.obligations import Contraction
 from neural_lyapunov.workflows.certify import program_of
 from tests.proof.planted import judge
@@ -91,7 +91,7 @@ def tangled(seed):
 def worst_rate(seed):
     """The greatest rate of ‖L·d‖², over the sampled part of the shell that is claimed; None if there is none."""
     system, domain = tangled(seed)
-    dynamics, shape, random = dynamics_of(system), plain_shapes(system, domain)[0], np.random.default_rng(0)
+    dynamics, shape, random = dynamics_of(system, domain), plain_shapes(system, domain)[0], np.random.default_rng(0)
     limit = shape.largest_radius(domain)
     if (inner := core.contracting_radius(Contraction(dynamics, shape), [limit * 0.7**k for k in range(25)])) is None:
         return None

@@ -12,7 +12,7 @@ import neural_lyapunov as nl
 from neural_lyapunov.graph.terms import Program, apply, linear, variable
 from neural_lyapunov.proof.membership import Membership
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
-from neural_lyapunov.theorems.attraction import Claim
+from neural_lyapunov.theorems.claim import Claim
 from tests.proof.common import cube, x, y
 
 X = variable(0, 2)

@@ -5,7 +5,7 @@ import pytest
 from neural_lyapunov.graph.terms import as_term
 from neural_lyapunov.proof import checker, functions, taylor
 from neural_lyapunov.sets.cover import Cover
-from neural_lyapunov.theorems.obligations import Enters
+from neural_lyapunov.theorems.obligations import Outflow
 from tests.proof.enclosures import assert_operation_enclosed
 from tests.proof.planted import judge
 
@@ -34,7 +34,7 @@ def assert_the_campaign_fails(match):
 
 
 def test_without_the_boundary_rule(monkeypatch):
-    monkeypatch.setattr(Enters, "terms", lambda self: (self.z[0], Cover(self.z, [as_term(-1)])))
+    monkeypatch.setattr(Outflow, "terms", lambda self: (self.z[0], Cover(self.z, [as_term(-1)])))
     assert_the_campaign_fails("leaves the domain")
 
 
