@@ -63,8 +63,8 @@ def verify(options: Namespace, console: Console) -> Exit:
     if not verdict:
         return _not_proved(verdict, "The problem's spec", console)
     console.ignore_interrupts()
-    seconds, (data, rows), n = time.perf_counter() - start, describe_system(problem.system), problem.system.dim
-    conditions = [inequality.text(n) for inequality in verification.inequalities(problem)]
+    seconds, (data, rows) = time.perf_counter() - start, describe_system(problem.system)
+    conditions = [inequality.text(problem.system) for inequality in verification.inequalities(problem)]
     data |= {"verdict": verdict.status, "conditions": conditions, "exclude_radius": options.exclude_radius}
     data |= {"value_at_fixed_point": verdict.value_at_fixed_point, "seconds": seconds}
     rows |= {"domain": repr(problem.domain), "conditions": " and ".join(conditions)}

@@ -20,7 +20,8 @@ from ..proof.budget import Budget
 from ..proof.certificate import Certificate, rounded_down
 from ..proof.enclosure import enclosure
 from ..proof.taylor import TINY, Taylor, full_length
-from ..prover.level_search import BACK_OFF, Prover
+from ..prover.bounding import BACK_OFF
+from ..prover.level_search import Prover
 from ..sets.domains import Domain
 from ..sets.ellipsoid import WIDER, Ellipsoid
 from ..systems.equilibrium import settle

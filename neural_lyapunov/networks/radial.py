@@ -7,7 +7,7 @@ from .layers import Layer
 
 
 class RadialNet(Layer):
-    """x ↦ x·exp(network(x/‖x‖, x)). Some flat equilibria have no Lyapunov function that is smooth, but one like this."""
+    """x ↦ x·exp(network(x/‖x‖, x)). Some flat equilibria have no quadratic Lyapunov function, but one like this."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()

@@ -1,12 +1,12 @@
 """Proving that W decreases right up to an equilibrium at which its rate vanishes faster than any enclosure can follow.
 
-Each state near the equilibrium is reached from a direction v, on the surface of a cube, by a scale ρ in (0, 1]. If sympy
-shows that g and its first m − 1 derivatives in ρ are zero at ρ = 0, then g/ρᵐ is a mean of the m-th derivative over m!.
+Each state near the equilibrium is reached from a direction v, on the surface of a cube, by a scale ρ in (0, 1]. If
+sympy shows that g and its first m − 1 derivatives in ρ are 0 at ρ = 0, then g/ρᵐ is a mean of the m-th, over m!.
 That has a margin all the way to ρ = 0, so the ordinary search can bound it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
@@ -34,7 +34,7 @@ class Quotient(Bound):
     """The objective and the set are given. The last two coordinates place ρ, and the part of it at which a mean is."""
 
     objective: Term
-    cover: Cover
+    cover: Cover = field(compare=False)  # a term compares by identity, so the objective tells one bound from another
 
     @property
     def statement(self) -> str:
@@ -83,7 +83,7 @@ def _order(expressions: list[sp.Expr]) -> int:
 
 
 def _smooth_in_scale(program: Program) -> Program:
-    """A choice that ρ can switch must not be crossed. Any other holds one piece all along a ray, so their hull serves."""
+    """A choice that ρ can switch must not be crossed. Any other keeps one piece along a ray, so a hull serves."""
 
     def step(node: Node, *args: tuple[Term, bool]) -> tuple[Term, bool]:
         terms = [term for term, _ in args]
@@ -145,10 +145,10 @@ def _quotient(asked: Vanishing, symbols: list[sp.Symbol]) -> Quotient | None:
     if not all(is_zero(e.subs(SCALE, 0)) for e in written(motion)):
         return None
     if asked.homogeneous:
-        if (field := _divided(written(motion), symbols, rho, part, others)) is None:
+        if (rates := _divided(written(motion), symbols, rho, part, others)) is None:
             return None
         (value,), (rate,) = differentiate(
-            Program([homogeneous_function(asked.function, shape.matrix, state)]), [direction], [field]
+            Program([homogeneous_function(asked.function, shape.matrix, state)]), [direction], [rates]
         )
     else:
         local = change(asked.function, state, motion, discrete=dynamics.discrete)[1]

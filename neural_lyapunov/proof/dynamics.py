@@ -41,8 +41,8 @@ def _held(system: System, hold: Hold, domain: Domain, varying: tuple[int, ...]) 
     speeds = hold.speeds(points, system.nominal)
     if speeds[0] > MOST_SUBSTEPS / 2:
         raise UnsupportedError(
-            f"The sample_time {hold.period:g} is {speeds[0]:.3g} of the plant's fastest time constants, and a proof can "
-            f"follow {MOST_SUBSTEPS // 2}. Replace the fastest states by the values at which they settle."
+            f"The sample_time {hold.period:g} is {speeds[0]:.3g} of the plant's fastest time constants, and a proof "
+            f"can follow {MOST_SUBSTEPS // 2}. Replace the fastest states by the values at which they settle."
         )
     speed = float(max(speeds[0], np.quantile(speeds, 0.9)))
 

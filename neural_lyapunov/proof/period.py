@@ -1,4 +1,4 @@
-"""A validated enclosure of a flow over one period, under held inputs and any disturbances. docs/proofs.md has the proof.
+"""An enclosure of the true flow over one period, under held inputs and any disturbances. See docs/proofs.md.
 
 Time is scaled so that one substep takes 1. With Lᵏ the k-th derivative of the state along the undisturbed field, and d
 what the disturbances add to that field, a substep moves the state by
@@ -25,7 +25,7 @@ from .enclosure import enclosure
 from .taylor import TINY, Taylor, defined_where, full_length, positions_among
 
 _KINKS = ("abs", "relu", "max", "min", "branch", "norm_rate")
-_LONGEST = {4: 0.35, 2: 0.05, 1: 0.02}  # for each order K, the substep in the plant's fastest time constants
+_LONGEST = {4: 0.2, 2: 0.05, 1: 0.02}  # for each order K, the substep in the plant's fastest time constants
 ATTEMPTS = 6  # at a tube, and one more for each state, since a motion takes that many to pass along a chain
 
 
@@ -118,17 +118,18 @@ def _tube(field: Machine[Taylor], x: Taylor, held: Taylor, w: Taylor) -> Taylor:
 
     If the field on x + S lies inside a box S that has 0 inside it, then the path cannot leave x + S.
     """
-    low, high = field(x, held, w)[0].bounds
-    low, high, valid = low.clamp_max(0), high.clamp_min(0), torch.zeros((), dtype=torch.bool, device=low.device)
+    least, most = field(x, held, w)[0].bounds
+    low = high = torch.zeros_like(least)
     for _ in range(ATTEMPTS + len(low)):
-        room = torch.where(valid, 0, 0.2 * (high - low) + TINY)
-        low, high = low - room, high + room
+        room = 0.3 * (most.clamp_min(0) - least.clamp_max(0)) + TINY
+        low, high = (
+            torch.where(low < least.clamp_max(0), low, least.clamp_max(0) - room),
+            torch.where(high > most.clamp_min(0), high, most.clamp_min(0) + room),
+        )
         (rates,) = field(x + Taylor.constant((low + high) / 2, x.axes, (high - low) * (0.5 + rounding(0))), held, w)
         least, most = rates.bounds
-        valid = ((low < least) & (most < high)).all(0)
-        if (valid | ~(most - least).isfinite().all(0)).all():
+        if ((valid := ((low < least) & (most < high)).all(0)) | ~(most - least).isfinite().all(0)).all():
             break
-        low, high = torch.minimum(low, least), torch.maximum(high, most)
     half = low.new_full((1, 1), 0.5)
     return defined_where(valid, x + rates * Taylor.constant(half, x.axes, half))
 

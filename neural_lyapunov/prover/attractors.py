@@ -1,4 +1,4 @@
-"""Choosing the quadratic whose smallest invariant ellipsoid, under the disturbances, is least. Nothing here is trusted."""
+"""Choosing the quadratic whose smallest invariant ellipsoid, under the disturbances, is least. It is not trusted."""
 
 import math
 from contextlib import suppress
@@ -46,8 +46,8 @@ def attractor_sketch(system: System, domain: Domain) -> Sketch:
     shape = Ellipsoid.of(system.fixed_point, best, 1.0)
     if (low := size.radius(shape)) < 0:
         raise NotProvedError(
-            f"No ellipsoid in the domain is found that {', '.join(map(str, system.disturbances))} cannot push the state "
-            "out of. The disturbances may be too strong for the system, or the domain too narrow for them."
+            f"No ellipsoid in the domain is found that {', '.join(map(str, system.disturbances))} cannot push the "
+            "state out of. The disturbances may be too strong for the system, or the domain too narrow for them."
         )
     return reaching(Sketch(shape.quadratic, shape, low), system, domain)
 

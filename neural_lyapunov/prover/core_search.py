@@ -51,7 +51,7 @@ class Trial:
 
 @dataclass(eq=False)
 class Known:
-    """What all the searches on one system and domain may share. Funnels are kept by the volume that they were allowed."""
+    """What all the searches on one system and domain may share. Funnels are kept by the volume allowed them."""
 
     trials: list[Trial] = field(default_factory=list)
     funnels: dict[float, Core] = field(default_factory=dict)

@@ -1,8 +1,8 @@
 """Lyapunov's series at an equilibrium whose linearisation has modes that neither grow nor decay. It is not trusted.
 
 In the coordinates c of those modes and s of the stable ones, W starts as a quadratic whose linear change is −‖s‖². Each
-further degree of W cancels what it can of that degree in its change. The first thing left over is a form in c alone, and
-its sign decides.
+further degree of W cancels what it can of that degree in its change. The first thing left over is a form in c alone,
+and its sign decides.
 """
 
 import math

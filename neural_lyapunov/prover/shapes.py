@@ -74,7 +74,7 @@ def linearisation(system: System, domain: Domain) -> np.ndarray:
 def on_the_boundary(system: System, domain: Domain) -> EquilibriumError:
     return EquilibriumError(
         f"The equilibrium {show(system.fixed_point)} lies on the boundary of the domain {domain}. It must lie strictly "
-        "inside, or on a face of a box that the formulas show no trajectory to cross. Extend the domain a little past it."
+        "inside, or on a face of a box that the formulas show no trajectory to cross. Extend the domain past it."
     )
 
 

@@ -17,7 +17,7 @@ from .shapes import widest
 
 
 class Sketch(NamedTuple):
-    """`shape` lies within the funnel. The attractor lies within the radius `low`, which is 0 if there should be none."""
+    """`shape` lies within the funnel. The attractor lies within the radius `low`, which is 0 if it needs none."""
 
     function: Program
     shape: Ellipsoid

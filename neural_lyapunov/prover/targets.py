@@ -38,8 +38,9 @@ def sketch_of(system: System, domain: Domain) -> Sketch | None:
     if (shape := plain_shapes(system, domain)[0]).radius > 1e-4 * shape.largest_radius(domain):
         return None
     if (sketch := Leading(system, domain).sketch()) is None:
+        names = ", ".join(map(str, system.disturbances))
         raise NotProvedError(
-            f"No function is found that decreases near the equilibrium for all of {', '.join(map(str, system.disturbances))}. "
+            f"No function is found that decreases near the equilibrium for all values of {names}. "
             "A system that is stable for each constant value may be unstable when the value varies. If it is in fact "
             "constant, give its range in parameters."
         )

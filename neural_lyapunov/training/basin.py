@@ -14,10 +14,9 @@ from ..errors import LyapunovError, require_count, require_number
 from ..graph.arrays import like
 from ..graph.terms import Term, apply
 from ..problem import Problem
+from ..prover.targets import pace
 from ..sets.sampling import make_generator
 from ..systems.simulation import simulate
-from ..systems.stability import decay_rate
-from ..prover.targets import pace
 from .goal import goal_of
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge

@@ -184,11 +184,13 @@ class Loss:
         system = self.problem.system
         moves = system.ranges != system.disturbances and not self.controlled
         varying = [symbol in system.disturbances for symbol in system.parameters]
-        moved = [follow(system, np.where(varying, system.nominal, row)) for row in self._parameters[:16]] if moves else []
+        moved = (
+            [follow(system, np.where(varying, system.nominal, row)) for row in self._parameters[:16]] if moves else []
+        )
         return np.array([system.fixed_point, *moved]) - system.fixed_point
 
     def parameters_at(self, x: Tensor) -> np.ndarray | Tensor:
-        """If parameters have ranges, each point takes values of its own, which depend only on its place in the batch."""
+        """Where there are ranges, each point takes values of its own, which depend only on its place in the batch."""
         system = self.problem.system
         return np.resize(self._parameters, (x.shape[-2], len(system.parameters))) if system.ranges else system.nominal
 

@@ -10,13 +10,13 @@ import torch
 from torch import nn
 
 from ..conditions.structures import CenteredStructure
+from ..graph.evaluation import Compiled
 from ..problem import Problem
+from ..prover.extremes import rays
+from ..sets.sampling import make_generator
 from .basin import Basin, FitCost, KeepBasin
 from .first_networks import centered_network, radial_network, whitened_network
 from .goal import goal_of
-from ..graph.evaluation import Compiled
-from ..prover.extremes import rays
-from ..sets.sampling import make_generator
 from .objective import Objective
 from .optimizers import Stage
 from .region import LargeRegion

@@ -98,7 +98,7 @@ class _Run:
         self.exempt = moved.clamp_min(0 if self.loss.problem.spec.is_default or self.loss.controlled else near**2)
 
     def _scales(self, x: Tensor, y: Tensor) -> Tensor:
-        """The squared lengths of x − x0 and of f in the cloud's proportions, the rate there, and whether V is asked to fall."""
+        """‖x − x0‖² and ‖f‖² in the cloud's proportions, the slowest rate there, and whether V is asked to fall."""
         offsets, (quiet, order, _) = x - self.cloud.centers, self.goal
         distance, speed = map(self.cloud.squared_length, (offsets, y))
         asked = distance >= self.exempt
@@ -201,6 +201,4 @@ class _Run:
             with self.loss.held():
                 self._refresh(edge_width)
         x, y, table = self.batches[step % BATCHES]
-        return Request(
-            x, y, lambda values: self.charge(values, table, weight, edge_width).sum()
-        )
+        return Request(x, y, lambda values: self.charge(values, table, weight, edge_width).sum())

@@ -14,7 +14,6 @@ from ..networks.mlp import MLP
 from ..problem import Problem
 from ..proof.certificate import Certificate
 from ..proof.verdict import Limit
-from ..prover.shapes import linearisation
 from ..sets.sampling import make_generator
 from ..systems.stability import decay_rate
 from ..training.basin import Basin
@@ -76,7 +75,9 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
         if best is None:
             raise proofs.failure if proofs.unmet is None else _not_met(proofs, proofs.unmet, basin)
         if proofs.covered:
-            return best.explained(Limit("nothing", "The region covers the set to include.", "Leave include out for more volume."))
+            return best.explained(
+                Limit("nothing", "The region covers the set to include.", "Leave include out for more volume.")
+            )
         if (limit := best.limit) is None or limit.cause == "nothing":
             return best
         arrivals = np.zeros((0, problem.system.dim)) if basin is None else basin.starts[basin.stays].cpu().numpy()
@@ -108,7 +109,9 @@ def _not_met(proofs: Proofs, limit: Limit, basin: Basin | None) -> NotProvedErro
     asked = max(condition.rate for condition in proofs.conditions)
     text = f"No region is proved in which {stated} outside 1% of its volume."
     if asked > fastest == 0:
-        return NotProvedError(f"{text} Near an equilibrium that is flat, no V falls at a fixed rate. Ask for V̇ < 0 alone.")
+        return NotProvedError(
+            f"{text} Near an equilibrium that is flat, no V falls at a fixed rate. Ask for V̇ < 0 alone."
+        )
     if asked >= fastest > 0:
         return NotProvedError(
             f"{text} The rate {asked:g} is too fast. A V that is quadratic near the equilibrium can fall at the rate "

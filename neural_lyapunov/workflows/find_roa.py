@@ -21,8 +21,8 @@ from ..problem import Problem
 from ..proof.budget import Budget, proving
 from ..proof.certificate import Certificate
 from ..proof.continuity import provable
-from ..proof.dynamics import dynamics_of
 from ..proof.contraction import SEARCHED_AXES
+from ..proof.dynamics import dynamics_of
 from ..prover.level_search import OUT_OF_REACH, Prover
 from ..prover.shapes import round_shapes, textbook_shape
 from ..prover.targets import first_shapes, sketch_of
@@ -167,7 +167,9 @@ class _Search:
 
     def quadratic(self, matrix: np.ndarray) -> tuple[Problem, nn.Module, np.ndarray]:
         """The problem in which a quadratic is trained, its network, and the factors by which that has the matrix."""
-        problem = self.problem if self.holds_quadratics else Problem(self.system, self.domain, include=self.problem.include)
+        problem = (
+            self.problem if self.holds_quadratics else Problem(self.system, self.domain, include=self.problem.include)
+        )
         structure = problem.spec.structure
         assert isinstance(structure, CenteredStructure)
         factors = math.sqrt(problem.spec.rho) * (np.array(structure.scale) / self.domain.half_width)
