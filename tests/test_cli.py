@@ -77,6 +77,28 @@ def test_a_loop_is_described_with_its_timing_and_its_disturbances():
     assert rows["time step"].endswith("of 2") and rows["disturbances"].startswith("w in [-1, 1], varying in time")
 
 
+def test_a_region_with_an_attractor_never_claims_convergence_to_the_equilibrium(cli, searches):
+    Path("gusty.toml").write_text(CUBIC.replace("x^3", "x^3 + w") + "[disturbances]\nw = [-0.2, 0.2]\n")
+    code, result, _ = cli("run", "gusty.toml", "w=-0.1:0.1", "--json", "--save", "c.json")
+    ((low, high),) = result["attractor"]["extent"]
+    assert code == 0 and result["disturbances"] == {"w": [-0.1, 0.1]} and -0.2 < low < -0.1 and 0.1 < high < 0.2
+    code, out, _ = cli("check", "c.json")
+    assert code == 0 and out.startswith(f"Proved. {result['statement']}\n") and "attractor" in out
+    assert "converges to the equilibrium" not in out
+
+
+@pytest.mark.parametrize(("reach", "covered"), [(0.5, True), (0.9, False)])
+def test_run_says_whether_the_states_to_include_are_covered(cli, searches, reach, covered):
+    sets = f'[avoid]\nwall = "x >= 0.8"\n[include]\nstarts = "-{reach} <= x <= 0.3"\n'
+    Path("map.toml").write_text('[update]\nx = "-0.95*x"\n[domain]\nx = [-2, 2]\n' + sets)
+    code, result, _ = cli("run", "map.toml", "--json")
+    assert (code, result["dt"], result["attractor"], result["include"]["covered"]) == (0, True, None, covered)
+    assert result["domain"] == {"lower": [-2], "upper": [2], "text": "Box([-2.0], [2.0]) - (x >= 0.8)"}
+    assert searches[0]["include"].contains([[-0.4], [0.4]]).tolist() == [True, False]
+    assert covered or -0.9 <= result["include"]["counterexample"][0] < -0.7
+    assert ("covered      yes" if covered else "covered      no: ") in cli("run", "map.toml")[1]
+
+
 RATE = CUBIC + '[decrease]\nkind = "ExponentialStability"\nk = {}\n'
 
 

@@ -109,7 +109,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     run = add(
         "run",
         "train a function and prove its region of attraction",
-        "Every trajectory that starts in the region stays in it and converges.",
+        "Trajectories from the region reach the equilibrium, or a small attractor about it. The result says which.",
     )
     _add_problem(run, "a parameter's value, such as 1.5 or pi/3, or a range LOW:HIGH to prove over")
     _add_region(run)
@@ -171,7 +171,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 
 def _add_problem(parser: _Parser, parameters: str, with_function: bool = False) -> None:
-    parser.add_argument("problem", metavar="PROBLEM.toml", help="the dynamics and the domain")
+    parser.add_argument("problem", metavar="PROBLEM.toml", help="the system and its domain")
     if with_function:
         summary = 'a certificate FILE.json, or a formula such as "x^2 + y^2" (default: train one)'
         parser.add_argument("function", nargs="?", metavar="V", help=summary)

@@ -22,13 +22,15 @@ from ..output import replacing
 from ..problem import Problem
 from ..proof.certificate import Certificate
 from ..proof.verdict import Verdict
+from ..sets.domains import Domain
+from ..sets.ellipsoid import Ellipsoid
 from ..systems.system import System
 from ..training.trainer import train
 from ..workflows import verify as verification
 from ..workflows.certify import certify
 from ..workflows.find_roa import find_roa
 from .console import Console, Exit
-from .reports import describe_region, describe_system, listed
+from .reports import describe_inclusion, describe_region, describe_system, listed
 
 
 def run(options: Namespace, console: Console) -> Exit:
@@ -37,8 +39,8 @@ def run(options: Namespace, console: Console) -> Exit:
     settings = _settings(options, system)
     console.note(f"Training and proving: {system.name or options.problem}. Ctrl-C keeps the best region so far.")
     start = time.perf_counter()
-    region = find_roa(system, domain, spec=problem.spec, seed=options.seed, **settings)
-    return _deliver(region, options, console, start, {"seed": options.seed})
+    region = find_roa(system, domain, spec=problem.spec, include=problem.include, seed=options.seed, **settings)
+    return _deliver(region, options, console, start, {"seed": options.seed}, include=problem.include)
 
 
 def check(options: Namespace, console: Console) -> Exit:
@@ -171,7 +173,13 @@ def _duration(seconds: float, console: Console) -> str:
 
 
 def _deliver(
-    region: Certificate, options: Namespace, console: Console, start: float, extra: dict[str, Any], caveat: str = ""
+    region: Certificate,
+    options: Namespace,
+    console: Console,
+    start: float,
+    extra: dict[str, Any],
+    caveat: str = "",
+    include: Domain | Ellipsoid | None = None,
 ) -> Exit:
     """Write the files and print the result. The certificate comes first, so that no other failure can cost it."""
     console.ignore_interrupts()
@@ -186,11 +194,13 @@ def _deliver(
                 write(path)
                 written[key] = path
     data, rows = describe_region(region)
+    if include is not None:
+        with console.delivering("[include] is not checked"):
+            answer, lines = describe_inclusion(include, region.covers(include, effort=options.effort))
+            data, rows = data | answer, rows | lines
     data |= {"seconds": seconds, **extra, **written}
     rows |= {"time": _duration(seconds, console), **written}
-    kept = "it" if region.invariant else "the domain"
-    headline = f"Proved: every trajectory that starts in the region stays in {kept} and converges to the equilibrium."
-    console.report({"status": "proved", **data}, headline, rows, caveat)
+    console.report({"status": "proved", **data}, f"Proved. {region.statement}", rows, caveat)
     return Exit.DONE
 
 

@@ -7,7 +7,9 @@ from typing import Any
 
 from ..errors import show
 from ..proof.certificate import Certificate, rounded_down
+from ..proof.verdict import Verdict
 from ..sets.domains import Domain
+from ..sets.ellipsoid import Ellipsoid
 from ..systems.storage import domain_to_data
 from ..systems.system import System
 from ..systems.values import Value
@@ -70,6 +72,9 @@ def describe_region(region: Certificate) -> Report:
     data |= {"domain": _domain(region.domain), "level": level if level > -math.inf else None}
     data |= {"volume": volume, "share_of_domain": share, "invariant": region.invariant}
     data |= {"conditions": region.conditions, "extent": region.extent.tolist()}
+    data |= {"statement": region.statement, "attractor": None}
+    if (attractor := region.attractor) is not None:
+        data["attractor"] = {"volume": _representable(attractor.volume()), "extent": attractor.extent.tolist()}
     if (limit := region.limit) is not None:
         where = None if limit.where is None else limit.where.tolist()
         data["limit"] = {"cause": limit.cause, "where": where, "reason": limit.reason, "remedy": limit.remedy}
@@ -78,3 +83,15 @@ def describe_region(region: Certificate) -> Report:
     rows["volume"] = "beyond the range of floats" if volume is None else f"{volume:.4g}"
     rows["volume"] += "" if share is None else f" ({100 * share:.3g}% of the domain)"
     return data, rows | region.details()
+
+
+def describe_inclusion(states: Domain | Ellipsoid, verdict: Verdict) -> Report:
+    """Whether the region holds the states that a problem asks it to include."""
+    point = None if verdict.counterexample is None else verdict.counterexample.tolist()
+    data = {"set": repr(states), "covered": bool(verdict), "verdict": verdict.status, "counterexample": point}
+    answers = {
+        "proved": "yes: all of that set is proved to lie in the region",
+        "refuted": "no" + ("" if point is None else f": {show(point)} is in that set, but not in the region"),
+        "undecided": f"not proved. {verdict.reason}",
+    }
+    return {"include": data}, {"include": repr(states), "covered": answers[verdict.status]}
