@@ -145,3 +145,10 @@ def test_damaged_files_give_finite_samples_or_a_clear_error(read):
         accepted += 1
         assert values.shape[1] == 4 and np.isfinite(values).all()
     assert 20 < accepted < 400
+
+
+def test_the_samples_of_a_map_are_next_states_and_never_derivatives(read):
+    stepped = nl.System({"x1": 0, "x2": 0}, dt=True)
+    assert read(CLEAN.replace("x1_dot,x2_dot", "x1_next,x2⁺"), stepped) == VALUES
+    with pytest.raises(nl.FileFormatError, match="x1_next"):
+        read(CLEAN, stepped)

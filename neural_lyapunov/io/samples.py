@@ -16,16 +16,18 @@ from .units import is_row_of_units, require_one_clock, require_same_scales
 
 # The spellings of a state's derivative, for headings without spaces. The last has a dot above it.
 _RATES = "{}_dot {}dot dot_{} dot({}) {}' {}_t d{} d_{} d{}/dt d({})/dt d{}_dt d{}dt {}\u0307".split()
+_NEXT_VALUES = "{}_next {}next next_{} next({}) {}+ {}_plus".split()  # of a map
 _TIMES = "t time timestamp time_stamp datetime elapsed elapsed_time elapsedtime seconds t_s time_s time_sec t/s time/s"
 _RUNS = "run run_id runid run_no run_number trajectory trajectory_id traj trial experiment episode"
 
 Runs = list[tuple[np.ndarray, np.ndarray]]
 
 
-def _sample_layout(states: Sequence[str]) -> Layout:
+def _sample_layout(system: System) -> Layout:
+    states, forms = system.state_names, _NEXT_VALUES if system.dt else _RATES
     return Layout(
-        [*states, *map(_RATES[0].format, states)],
-        meanings(states, [[form.format(heading_key(state)) for form in _RATES] for state in states]),
+        [*states, *map(forms[0].format, states)],
+        meanings(states, [[form.format(heading_key(state)) for form in forms] for state in states]),
         lambda cells, own: is_row_of_units(cells, own[len(states) :]),
         lambda units: require_same_scales(states, units),
     )
@@ -45,12 +47,13 @@ def read_samples(path: Path, system: System) -> tuple[np.ndarray, np.ndarray]:
     """The states x and their time derivatives y in a CSV file, as two arrays of shape (samples, states).
 
     A heading row names the columns, in any order: `x1` for a state and `x1_dot`, `dx1`, `dx1/dt` or `x1'` for its
-    derivative. Other columns are passed over. A row that may hold a sample is either read or named in an error.
+    derivative. For a map, y is the next state, headed `x1_next` or `x1+`. Other columns are passed over.
+    A row that may hold a sample is either read or named in an error.
     """
     require_type("system", system, System)
     lines = read_lines(path)
     with place(path):
-        sheet = Sheet(lines, _sample_layout(system.state_names))
+        sheet = Sheet(lines, _sample_layout(system))
         values = sheet.numbers(sheet.rows())
     return values[:, : system.dim].copy(), values[:, system.dim :].copy()
 
@@ -131,22 +134,23 @@ def _restarted(t: np.ndarray) -> list[list[int]]:
 
 def holds_logs(paths: Sequence[Path], system: System) -> bool:
     """Whether the files are logs and not samples. One with a column for every derivative holds samples."""
-    kinds = {_is_log(path, system.state_names): path for path in paths}
+    kinds = {_is_log(path, system): path for path in paths}
     if len(kinds) > 1:
         raise FileFormatError(f"{kinds[True]} is a log, but {kinds[False]} holds rates. Give files of one kind.")
     return True in kinds
 
 
-def _is_log(path: Path, states: Sequence[str]) -> bool:
-    lines, samples, log = read_lines(path), _sample_layout(states), _log_layout(states)
+def _is_log(path: Path, system: System) -> bool:
+    states, values = system.state_names, "next values" if system.dt else "derivatives"
+    lines, samples, log = read_lines(path), _sample_layout(system), _log_layout(states)
     with place(path):
         _, (line, cells), columns = samples.heading(lines)
         rates, timed = columns[len(states) :], bool(log.heading(lines)[2][len(states)])
         missing = ", ".join(name for name, found in zip(samples.names[len(states) :], rates, strict=True) if not found)
         if missing and any(rates) and timed:
             raise LyapunovError(
-                f"row {line} has a time and some derivatives, but no column for {missing}. Add it to give samples of "
-                "the rates, or remove the other derivatives to give a log."
+                f"row {line} has a time and some {values}, but no column for {missing}. Add it to give samples, "
+                f"or remove the other {values} to give a log."
             )
         if not any(rates) and not timed:
             raise LyapunovError(
