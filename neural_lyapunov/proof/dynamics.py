@@ -57,4 +57,4 @@ def _held(system: System, hold: Hold, domain: Domain, varying: tuple[int, ...]) 
     # With this matrix the rate at a sample becomes the step itself, to first order.
     weight = step_jacobian(hold.plant_jacobians(system.fixed_point, system.nominal), np.eye(n), hold.period)
     balance = Program([linear(weight, plant(x, ranges, *law(x, ranges))[0])])
-    return Program([motion()]), Held(plant, law, Program([x + motion(variable(2))]), balance)
+    return Program([motion()]), Held(hold.period, plant, law, Program([x + motion(variable(2))]), balance)

@@ -101,6 +101,8 @@ class Period:
         field, start, means = self._machines[key]
         low, high = torch.tensor(self.bounds, device=device).T[..., None]
         w = Taylor.constant((low + high) / 2, given.axes, (high - low) / 2 + rounding(0) * (low.abs() + high.abs()))
+        # Models of full length are multiplied more tightly than constants with wide errors are.
+        w, given = (Taylor(each.padded(full_length(each.axes)), each.slack) for each in (w, given))
         origin, held, moved = given[slice(n)], given[slice(n, None)], None
         for _ in range(self.substeps):
             x = origin if moved is None else origin + moved
@@ -137,8 +139,7 @@ def _tube(field: Machine[Taylor], x: Taylor, held: Taylor, w: Taylor) -> Taylor:
 def _lifted(u: Taylor, axes: int) -> Taylor:
     """The same model, in a space with more axes."""
     rows = positions_among(u.axes, axes, u.terms.device)[: len(u.terms)]
-    length = 1 if len(rows) == 1 else full_length(axes)
-    terms = u.terms.new_zeros(length, *u.terms.shape[1:]).index_copy_(0, rows, u.terms)
+    terms = u.terms.new_zeros(full_length(axes), *u.terms.shape[1:]).index_copy_(0, rows, u.terms)
     return Taylor(terms, torch.cat([u.slack, u.slack.new_zeros(axes - u.axes, *u.slack.shape[1:])]))
 
 

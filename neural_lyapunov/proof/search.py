@@ -50,7 +50,7 @@ class Minimisation:
         center = torch.cat([tags, tags.new_zeros(z.width - len(tags), tags.shape[1])])
         self.start = center, 1 - center.abs(), tags
         point, constraints = cover.point, cover.constraints or [as_term(1)]
-        self.axes, self.count = z.width, sum(constraint.width for constraint in constraints)
+        self.dim, self.axes, self.count = dim, z.width, sum(constraint.width for constraint in constraints)
         self.program = Program([objective, concat(constraints)])
         tick(1e-5 * len(self.program.nodes))
         self.point = Compiled(Program([point]))
@@ -84,16 +84,10 @@ class Minimisation:
         box = Taylor.box(torch.cat([center, spare]), torch.cat([radius, spare]))[slice(self.axes)]
         return self._enclosures[center.device](box, Taylor.constant(tags, axes))
 
-    def at(self, z: Tensor, tags: Tensor, errors: Tensor | None = None) -> list[Tensor]:
-        """The objective and the constraints at points, in plain floats.
-
-        A period has no such value. Its enclosure stands in, at the given place among its errors, and at its worst.
-        """
-        if not self.room:
-            return self.values.tensors(z, tags)
-        t = torch.cat([0 * z, z.new_zeros(self.room, z.shape[1]) if errors is None else errors])
-        objective, constraints = self.enclose(z, 0 * z, tags)
-        return [objective.at(t) - objective.error, constraints.at(t) + constraints.error]
+    def is_defined(self, place: Tensor) -> bool:
+        z, tags = self.inputs(place)
+        values = [model.radius for model in self.enclose(z, 0 * z, tags)] if self.room else self.values.tensors(z, tags)
+        return all(value.isfinite().all() for value in values)
 
     def confirm(self, witness: Tensor, value: float) -> Tensor | None:
         """A place near a witness where, whatever the rounding, the constraints hold and the objective is under `value`.
@@ -121,7 +115,7 @@ class Minimisation:
         )
         products = sum(node.data.size for node in nodes if node.op == "linear")
         each = heavy + 3 * periods + products / 16 + 30 * (self.count + axes)
-        return 3e-3 + 6e-5 * (len(nodes) + periods), rows * each * 3e-10
+        return 3e-3 + 6e-5 * (len(nodes) + 2 * periods), rows * each * 3e-10
 
     def batch(self, device: Any) -> int:
         """Boxes in one pass: enough to hide the cost of each call and, on a CPU, few enough to stay in the cache."""
@@ -205,6 +199,34 @@ class Minimum:
         return f"something is undefined or jumps{near}, or the margin there is below the rounding error"
 
 
+Examples = tuple[Tensor, Tensor, Tensor, Tensor]  # points, their tags, and the objective and the constraints there
+
+
+def _examples(task: Minimisation, boxes: Boxes, point: Tensor) -> Examples:
+    """The centre of each box, and its most promising point, in plain floats."""
+    z, tags = (
+        torch.cat([boxes.center, torch.addcmul(boxes.center, boxes.radius, point)], dim=1),
+        boxes.tags.repeat(1, 2),
+    )
+    if task.surface is not None:
+        for _ in range(4):  # Newton's steps into the thin shell
+            gap, slope = task.surface.tensors(z)
+            z[: len(slope)] -= ((gap + 1e-6) * slope / slope.square().sum(0)).nan_to_num(0, 0, 0)
+            z.clamp_(-1 - 1e-6, 1 + 1e-6)
+    value, held = task.values.tensors(z, tags)
+    return z, tags, value, held
+
+
+def _enclosed_examples(task: Minimisation, boxes: Boxes, objective: Taylor, constraints: Taylor, t: Tensor) -> Examples:
+    """A period has no value in floats, so the boxes' own models stand in.
+
+    Some of their error does not shrink with the box. So in a small box, a point that it leaves in doubt counts too.
+    """
+    z, small = torch.addcmul(boxes.center, boxes.radius, t[: task.axes]), boxes.radius[: task.dim].amax(0) < 2.0**-16
+    held = constraints.at(t) + torch.where(small, constraints.error, -constraints.error)
+    return z, boxes.tags, (objective.at(t) + objective.error).nan_to_num(math.inf), held.nan_to_num(-1)
+
+
 @torch.inference_mode()
 def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
     """Bound a batch of boxes. Those that hold no point under the ceiling get an infinite bound."""
@@ -225,19 +247,11 @@ def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
     boxes.multipliers[:, index] = relaxed.multipliers
     boxes.bound[:, index] = torch.fmax(part.bound, relaxed.bound)
 
-    # A witness only tells the search when to stop, so plain floating point will do.
-    point, errors = relaxed.point.split([task.axes, task.room])
-    z = torch.cat([part.center, torch.addcmul(part.center, part.radius, point)], dim=1)
-    tags, errors = part.tags.repeat(1, 2), errors.repeat(1, 2)
-    if task.room:  # a point costs as much as a box, so only those of the lowest boxes are tried
-        chosen = part.size + boxes.bound[0, index].argsort(stable=True)[:64]
-        z, tags, errors = z[:, chosen], tags[:, chosen], errors[:, chosen]
-    if task.surface is not None:
-        for _ in range(4):  # Newton's steps into the thin shell
-            gap, slope = task.surface.tensors(z)
-            z[: len(slope)] -= ((gap + 1e-6) * slope / slope.square().sum(0)).nan_to_num(0, 0, 0)
-            z.clamp_(-1 - 1e-6, 1 + 1e-6)
-    value, held = task.at(z, tags, errors)
+    # A witness only tells the search when to stop, so it needs no proof.
+    if task.room:
+        z, tags, value, held = _enclosed_examples(task, part, objective, constraints, relaxed.point)
+    else:
+        z, tags, value, held = _examples(task, part, relaxed.point)
     value = value.nan_to_num(-math.inf, -math.inf).expand(1, z.shape[1]).masked_fill((held < 0).any(0), math.inf)
     least, at = value[0].min(0)
     return Finding(boxes, float(least), torch.cat([z[:, at], tags[:, at]]) if least < math.inf else None)
@@ -308,8 +322,7 @@ class Search:
             and (target := best.least - self.tolerance * abs(best.least - self.base)) < self.ceiling
         ):
             found.witness, found.open_point = best.where, task.state(best.where)
-            defined = all(value.isfinite().all() for value in task.at(*task.inputs(best.where)))
-            self.ceiling, found.stop = target, Stop(best.least, found.open_point, defined)
+            self.ceiling, found.stop = target, Stop(best.least, found.open_point, task.is_defined(best.where))
         stored = Boxes.join([*others, *(finding.boxes for finding in findings)])
         bounds = stored.bound[0]
         lowest = int(bounds.argmin())

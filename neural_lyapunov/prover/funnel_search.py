@@ -31,14 +31,17 @@ class FunnelSearch(Bounder):
         super().__init__(checker, replace(budget, work=max(budget.work, LEAST_WORK)))
         self.sketch, self.setting, self.W, self.largest = sketch, setting, sketch.W, largest
         self.dynamics, self.domain = setting.dynamics, setting.domain
-        self.reason = "No level of its function is proved."
+        self.reason, self.is_exact = "No level of its function is proved.", False
 
     def run(self) -> Core:
         sketch = self.sketch
         shape = sketch.shape.at_most(self.largest)
         self.likely = shape.with_radius(min(sketch.shape.radius, max(shape.radius, 2 * sketch.low)))
         core = self._converging(sketch.blowup) if sketch.blowup else None
-        if (core := core or self._with_attractor()) is None:
+        # Terms that were only probed may hide weaker ones. If the exact ones do not attract, it may well be unstable.
+        if core is None and not (self.is_exact and sketch.order > 1):
+            core = self._with_attractor()
+        if core is None:
             raise NotProvedError(
                 f"No neighbourhood of the equilibrium is proved to hold its trajectories. {self.reason}"
             )
@@ -62,13 +65,13 @@ class FunnelSearch(Bounder):
             )
             if quotient(asked) is None:
                 return None
-            if (
-                self.checker.first_failure([asked], self.domain, replace(self.budget, work=self.budget.work / 8))
-                is None
-            ):
-                falling = Holds(self.dynamics, self.W, self.domain, inner, threshold=self._ceiling())
-                if core := self._core(self._top(falling), inner.radius, blowup):
-                    return core
+            self.is_exact, brief = True, replace(self.budget, work=self.budget.work / 32)
+            if (failure := self.checker.first_failure([asked], self.domain, brief)) is not None:
+                self.reason = failure.reason
+                continue
+            falling = Holds(self.dynamics, self.W, self.domain, inner, threshold=self._ceiling())
+            if core := self._core(self._top(falling), inner.radius, blowup):
+                return core
         return None
 
     def _with_attractor(self) -> Core | None:

@@ -8,7 +8,7 @@ import math
 import numpy as np
 import scipy.optimize
 
-from ..graph.terms import Program, variable
+from ..graph.terms import Program, linear, variable
 from ..sets.domains import Domain
 from ..sets.ellipsoid import Ellipsoid
 from ..systems.system import System
@@ -23,13 +23,17 @@ MOST_MONOMIALS = 220
 
 
 class Leading:
-    """The lowest-order terms `g` at the unit vectors `u`, in half-widths of the domain. Each range is at its ends."""
+    """The lowest-order terms `g` at the unit vectors `u`, with each range at its ends.
 
-    def __init__(self, system: System, domain: Domain) -> None:
-        self.system, self.domain, scale = system, domain, domain.half_width
+    Both are in the coordinates of the `frame`, an ellipsoid with about the size of the domain.
+    """
+
+    def __init__(self, system: System, domain: Domain, frame: Ellipsoid) -> None:
+        self.system, self.domain, self.L = system, domain, frame.matrix / frame.radius
+        T = frame.radius * frame.inverse
         u, rows = rays(system.dim, 128 * system.dim), corners(system, system.ranges)
-        u = u[inward(system, domain, u * scale)]
-        near, far = (motions(system, system.fixed_point + k * PROBE * u * scale, rows) / scale for k in (1, 2))
+        u = u[inward(system, domain, u @ T.T)]
+        near, far = (motions(system, system.fixed_point + k * PROBE * u @ T.T, rows) @ self.L.T for k in (1, 2))
         sizes = [np.linalg.norm(np.nan_to_num(each), axis=-1).ravel() + 1e-300 for each in (near, far)]
         orders = np.log2(sizes[1] / sizes[0])
         self.order = round(2 * float(np.median(orders))) / 2
@@ -38,19 +42,29 @@ class Leading:
         self.u, self.g = np.tile(u, (len(rows), 1)), np.nan_to_num(near).reshape(-1, system.dim) / sizes[0][:, None]
 
     @property
+    def is_lowest(self) -> bool:
+        """Whether the Taylor series has nothing before these terms. A weak term shows only nearer than any probe."""
+        n, degree = self.system.dim, math.ceil(self.order) - 1
+        if math.comb(n + degree, n) > 10 * MOST_MONOMIALS:
+            return False
+        x = linear(np.linalg.inv(self.L), variable(0, n)) + self.system.fixed_point
+        terms = Polynomials(n, degree).taylor(Program([linear(self.L, self.system.motion.field(x))]), degree)
+        return bool(np.abs(terms).max() <= 1e-14 * self.speed)
+
+    @property
     def repels(self) -> bool:
         """Whether a ray leads straight out, or all trajectories do."""
         outward = float((self.u * self.g).sum(1).max()) > 1 - 1e-6
         return outward or self._quadratic(-self.g) is not None or self._profile(-self.g) is not None
 
     def sketch(self) -> Sketch | None:
-        system, n, scale = self.system, self.system.dim, self.domain.half_width
+        system, n = self.system, self.system.dim
         blowup = Blowup(tuple(map(tuple, np.eye(n).tolist())), (1,) * n, homogeneous=False)
         if (L := self._quadratic(self.g)) is not None:
-            shape = Ellipsoid.of(system.fixed_point, L / scale, 1.0)
+            shape = Ellipsoid.of(system.fixed_point, L @ self.L, 1.0)
             function = shape.quadratic
         elif not system.discrete and (G := self._profile(self.g)) is not None:
-            shape, function = Ellipsoid.of(system.fixed_point, np.diag(1 / scale), 1.0), G
+            shape, function = Ellipsoid.of(system.fixed_point, self.L, 1.0), G
             blowup = blowup._replace(homogeneous=True)
         else:
             return None

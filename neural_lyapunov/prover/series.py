@@ -1,8 +1,8 @@
 """Lyapunov's series at an equilibrium whose linearisation has modes that neither grow nor decay. It is not trusted.
 
-In the coordinates c of those modes and s of the stable ones, W starts as a quadratic whose linear change is −‖s‖². Each
-further degree of W cancels what it can of that degree in its change. The first thing left over is a form in c alone,
-and its sign decides.
+In the coordinates c of those modes and s of the stable ones, W starts as a quadratic in c that the linear motion keeps
+constant. Each further degree of W cancels what it can of that degree in its change. The first thing left over is a form
+in c alone, and its sign decides. The squared distance from the centre manifold is then added.
 """
 
 import math
@@ -59,7 +59,7 @@ def _modes(system: System, domain: Domain) -> tuple[np.ndarray, int]:
 
 def _first_quadratic(system: System, A: np.ndarray, k: int) -> np.ndarray | None:
     """None if the neutral modes form a chain, as in a double integrator: no quadratic is then constant along them."""
-    vectors = np.linalg.eig(A[:k, :k].T * (np.abs(A[:k, :k].T) > NOISE * np.abs(A).max()))[1]
+    vectors = np.linalg.eig(A[:k, :k].T)[1]
     if np.linalg.cond(vectors) > 1e5:
         return None
     blocks = [(vectors @ vectors.conj().T).real]
@@ -68,42 +68,61 @@ def _first_quadratic(system: System, A: np.ndarray, k: int) -> np.ndarray | None
     return _simple(scipy.linalg.block_diag(*(block / block[0, 0] for block in blocks)))
 
 
+def _off_manifold(space: Polynomials, change: np.ndarray, A: np.ndarray, k: int, degree: int) -> np.ndarray:
+    """Polynomials that start as s, as columns. Up to this degree they move linearly, and so are 0 on the manifold."""
+    gaps = np.eye(space.size)[:, 1 + k : 1 + space.dim]
+    for order in range(2, degree + 1) if k < space.dim else ():
+        which = space.between(order, order)
+        own, rest = change[np.ix_(which, which)], change[which] @ gaps
+        solved = np.linalg.lstsq(
+            np.kron(own, np.eye(len(A) - k)) - np.kron(np.eye(len(own)), A[k:, k:]), -rest.ravel(), rcond=NOISE
+        )[0]
+        gaps[which] = _simple(solved.reshape(rest.shape))
+    return gaps
+
+
 def series_sketch(system: System, domain: Domain) -> Sketch | None:
     """None if the terms up to degree 6 do not decide."""
     (modes, k), n, x0 = _modes(system, domain), system.dim, system.fixed_point
     inverse = np.linalg.inv(modes)
-    if (P := _first_quadratic(system, A := modes @ motion_jacobian(system) @ inverse, k)) is None:
+    A = modes @ motion_jacobian(system) @ inverse
+    A[np.abs(A) < NOISE * np.abs(A).max()] = 0
+    if not k or (P := _first_quadratic(system, A, k)) is None:
         return None
     field = Program([linear(modes, system.motion.field(linear(inverse, variable(0, n)) + x0))])
     sphere = np.pad(rays(k, 256), ((0, 0), (0, n - k)))
     sphere = sphere[inward(system, domain, sphere @ inverse.T)]
     for degree in (each for each in (4, 6) if math.comb(n + each, n) <= MOST_MONOMIALS and len(sphere)):
         space = Polynomials(n, degree)
-        motion = space.taylor(field, degree - 1)
-        motion[:, 0] = 0
+        motion = np.c_[np.zeros(n), A, space.taylor(field, degree - 1)[:, 1 + n :]]
         change = space.over_step(motion) if system.discrete else space.along(motion).toarray()
-        W = np.zeros(space.size)
-        W[space.between(2, 2)] = (P * (2 - np.eye(n)))[np.triu_indices(n)]
+        W = _form(space, np.eye(space.size)[:, 1 : 1 + k], P[:k, :k])
         for order in range(3, degree + 1):
             which = space.between(order, order)
             own, rest = change[np.ix_(which, which)], change[which] @ W
-            own = own * (np.abs(own) > NOISE * np.abs(A).max())
             W[which] = _simple(np.linalg.lstsq(own, -rest, rcond=NOISE)[0])
             left = space.monomials(sphere, which) @ (rest + own @ W[which])
             if np.abs(left).max() <= NOISE * (np.abs(change[which]) @ np.abs(W)).max():
                 continue
-            if left.max() < 0:
-                W[which[space.powers[which, k:].any(1)]] = 0  # these are of higher order than what decides
-                weights = np.array([2] * k + [order] * (n - k))
-                blowup = Blowup(
-                    tuple(map(tuple, modes.tolist())), tuple((weights // np.gcd.reduce(weights)).tolist()), False
-                )
-                rate = float(np.median(-left)) * 0.5 ** (order - 1)
-                return _sketch(system, domain, space, W, P, blowup, rate)
-            if k == 1 or left.min() > 0:
-                raise unstable(system)
-            return None
+            if left.max() >= 0:
+                if left.min() > 0 or k == 1:
+                    raise unstable(system)
+                return None
+            W[which[space.powers[which, k:].any(1)]] = 0  # these are of higher order than what decides
+            W += _form(space, _off_manifold(space, change, A, k, order // 2), P[k:, k:])
+            weights = np.array([2] * k + [order] * (n - k))
+            blowup = Blowup(
+                tuple(map(tuple, modes.tolist())), tuple((weights // np.gcd.reduce(weights)).tolist()), False
+            )
+            return _sketch(system, domain, space, W, P, blowup, float(np.median(-left)) * 0.5 ** (order - 1))
     return None
+
+
+def _form(space: Polynomials, columns: np.ndarray, P: np.ndarray) -> np.ndarray:
+    """The quadratic form of some polynomials."""
+    return sum(
+        (space.times(own) @ other for own, other in zip(columns.T, P @ columns.T, strict=True)), np.zeros(space.size)
+    )
 
 
 def _sketch(

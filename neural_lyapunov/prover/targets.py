@@ -13,7 +13,7 @@ from .attractors import attractor_sketch
 from .extremes import corners, motions
 from .homogeneous import Leading
 from .series import series_sketch, unstable
-from .shapes import linearisation, plain_shapes
+from .shapes import linearisation, plain_shapes, widest
 from .sketch import Sketch
 
 
@@ -37,7 +37,7 @@ def sketch_of(system: System, domain: Domain) -> Sketch | None:
         return attractor_sketch(system, domain)
     if (shape := plain_shapes(system, domain)[0]).radius > 1e-4 * shape.largest_radius(domain):
         return None
-    if (sketch := Leading(system, domain).sketch()) is None:
+    if (sketch := Leading(system, domain, widest(shape, domain)).sketch()) is None:
         names = ", ".join(map(str, system.disturbances))
         raise NotProvedError(
             f"No function is found that decreases near the equilibrium for all values of {names}. "
@@ -48,8 +48,10 @@ def sketch_of(system: System, domain: Domain) -> Sketch | None:
 
 
 def _flat(system: System, domain: Domain, cause: UndecidedError) -> Sketch:
-    leading = Leading(system, domain)
-    if leading.uniform and leading.order > 1:
+    leading = Leading(system, domain, Ellipsoid.of(system.fixed_point, np.diag(1 / domain.half_width), 1.0))
+    for row in corners(system, system.ranges) if system.ranges else ():  # it raises if one of these is unstable
+        sketch_of(system.with_parameters(dict(zip(system.parameters, row.tolist(), strict=True))), domain)
+    if leading.uniform and leading.order > 1 and leading.is_lowest:
         if (sketch := leading.sketch()) is None and leading.repels:
             raise unstable(system)
     else:

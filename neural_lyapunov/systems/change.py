@@ -28,6 +28,7 @@ def change(function: Program, x: Term, motion: Term, *fixed: Term, discrete: boo
 class Held(NamedTuple):
     """What a theorem needs of a held input, besides the step. Each program takes the state and the ranges first."""
 
+    period: float
     plant: Program  # the rate, of the inputs too
     law: Program
     path: Program  # the state after a given part of the period

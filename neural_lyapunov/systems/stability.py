@@ -49,6 +49,10 @@ def stable_linearisation(system: System) -> np.ndarray:
     # Rounding moves a repeated eigenvalue much further than a simple one, so its effect is measured.
     shaken = _growth(system, jacobian * (1 + 1e-14 * np.random.default_rng(0).normal(size=(4, *jacobian.shape))))[1]
     noise = max(1e-14 * np.abs(eigenvalues).max(), np.abs(shaken.max(1) - fastest).max())
+    # At a multiple root the slope is zero, but for the rounding of the fixed point.
+    near, far = (motion_jacobian(system, system.fixed_point * (1 + shift)) - jacobian for shift in (1e-13, 1e-12))
+    if np.abs(far).max() > 3 * np.abs(near).max() > 3 * np.abs(jacobian).max():
+        noise = max(noise, float(np.abs(near).max()))
     value = f"{worst.real if abs(worst.real) > noise else 0:.6g}" + (f" ± {abs(worst.imag):.6g}i" if worst.imag else "")
     if fastest >= -noise and (longest := _longest_period(system, noise)) is not None:
         raise EquilibriumError(

@@ -27,6 +27,7 @@ from .obligations import (
     Fact,
     Floor,
     Holds,
+    Impact,
     Obligation,
     Outflow,
     Passage,
@@ -57,26 +58,28 @@ class Setting(NamedTuple):
         """The faces on which the equilibrium lies. Each needs a `Seal`, and nothing more."""
         return tuple(self.domain.edges(np.array(self.fixed_point)))
 
-    @property
-    def walls(self) -> list[Program]:
-        """Those of the domain, but for the `edges`."""
-        return self.domain.open_walls(np.array(self.fixed_point))
+    def _passage(self, dynamics: Dynamics, V: Program, domain: Domain, level: float) -> list[Exit]:
+        walls = tuple(self.domain.open_walls(np.array(self.fixed_point)))
+        return [Passage(dynamics, V, domain, walls, threshold=level)]
 
     def boundary(self, V: Program, level: float) -> list[Exit]:
         """No trajectory leaves the domain from where V ≤ level."""
         dynamics, domain = self.dynamics, self.domain
-        walls = self.walls if dynamics.discrete else domain.cuts
-        outflow: list[Exit] = [] if dynamics.discrete else [Outflow(dynamics, V, domain, self.edges, threshold=level)]
-        return outflow + [Passage(dynamics, V, domain, wall, threshold=level) for wall in walls]
+        if dynamics.discrete:
+            return self._passage(dynamics, V, domain, level)
+        impacts = [Impact(dynamics, V, domain, cut, threshold=level) for cut in domain.cuts]
+        return [Outflow(dynamics, V, domain, self.edges, threshold=level), *impacts]
 
     def clearance(self, ranges: np.ndarray, shape: Ellipsoid) -> list[Bound]:
         """The ellipsoid meets no cut, and no path leaves the domain from it between two samples."""
-        dynamics, base, top = self.dynamics.over(ranges), self.domain.base, shape.radius**2 * WIDER
-        cuts: list[Bound] = [
-            Beyond(dynamics, shape.quadratic, base, wall=cut, threshold=top) for cut in self.domain.cuts
-        ]
-        walls = [] if dynamics.held is None else self.walls
-        return cuts + [Passage(dynamics, shape.quadratic, base, wall, threshold=top) for wall in walls]
+        dynamics, square, base, top = (
+            self.dynamics.over(ranges),
+            shape.quadratic,
+            self.domain.base,
+            shape.radius**2 * WIDER,
+        )
+        cuts = [Beyond(dynamics, square, base, wall=cut, threshold=top) for cut in self.domain.cuts]
+        return [*cuts, *([] if dynamics.held is None else self._passage(dynamics, square, base, top))]
 
     def interior(self, core: Core, level: float) -> list[Holds]:
         """V̇ < 0, and then each condition, outside the core."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
+from functools import partial, reduce
 from typing import Literal
 
 import numpy as np
@@ -301,10 +302,23 @@ class Outflow(Exit):
 
 
 @dataclass(frozen=True)
-class Passage(Exit):
-    """The way is through one wall: by a flow that meets it, a step that ends beyond it, or a path between samples."""
+class Impact(Exit):
+    """The way is by a flow that meets one of the domain's cuts, and does not move strictly away from it."""
 
-    wall: Program
+    cut: Program
+
+    def terms(self) -> tuple[Term, Cover]:
+        cover = self.domain.base.cover(self.z)
+        gap, rate = self.dynamics.along(self.cut, cover.point)
+        others = (cut(cover.point)[0] for cut in self.domain.cuts if cut is not self.cut)
+        return self.V(cover.point)[0], cover.cut(-rate, *others).on(gap)
+
+
+@dataclass(frozen=True)
+class Passage(Exit):
+    """The way is by a step that ends beyond one of the walls, or by a path that goes through one between samples."""
+
+    walls: tuple[Program, ...]
 
     @property
     def coordinates(self) -> Term:
@@ -313,19 +327,16 @@ class Passage(Exit):
 
     def terms(self) -> tuple[Term, Cover]:
         dynamics, z = self.dynamics, self.coordinates
-        cover, p = self.domain.cover(self.z), dynamics.parameters(z)
-        if (held := dynamics.held) is not None:
-            (x,) = held.path(cover.point, p, (1 + z[-1]) * 0.5)
-            gap, rate = change(self.wall, x, f := held.plant(x, p, *held.law(cover.point, p))[0])
-            return self.V(cover.point)[0], cover.cut(-gap, provided_defined(-rate, f, gap))
-        gap, rate = dynamics.along(self.wall, cover.point)
-        return self.V(cover.point)[0], cover.cut(-(gap + rate)) if dynamics.discrete else self._meeting(gap, rate)
-
-    def _meeting(self, gap: Term, rate: Term) -> Cover:
-        """The wall's own constraint would leave nothing of the shell that stands for it."""
-        cover = self.domain.base.cover(self.z)
-        others = (cut(cover.point)[0] for cut in self.domain.cuts if cut is not self.wall)
-        return cover.cut(-rate, *others).on(gap)
+        start, p = (cover := self.domain.cover(self.z)).point, dynamics.parameters(z)
+        if (held := dynamics.held) is None:
+            end = start + dynamics.field(start)
+            margins = [wall(end)[0] for wall in self.walls]
+        else:
+            (x,) = held.path(start, p, (1 + z[-1]) * 0.5)
+            (f,) = held.plant(x, p, *held.law(start, p))
+            pairs = (change(wall, x, held.period * f) for wall in self.walls)
+            margins = [provided_defined(apply("max", gap, rate), f) for gap, rate in pairs]
+        return self.V(start)[0], cover.cut(-reduce(partial(apply, "min"), margins))
 
 
 @dataclass(frozen=True)

@@ -187,8 +187,8 @@ class _Search:
         """Prove the linearisation's quadratics, and a sum of squares that promises more, with little work for each."""
         proofs, tried, provers = self.proofs, list[np.ndarray](), list[Prover]()
         for shape, share in self.plain_candidates(shapes):
-            if proofs.best is not None and not proofs.wants_more:
-                break
+            if proofs.best is not None and (not proofs.wants_more or proofs.known.work > 0.02 * self.budget.work):
+                break  # where a core is slow to prove, one will do
             if not any(np.allclose(self.start_of(shape), other, rtol=1e-3) for other in tried):
                 tried.append(self.start_of(shape))
                 V = LyapunovFunction(self.problem.spec.structure, self.quadratic(tried[-1])[1], self.system)
