@@ -9,6 +9,7 @@ from ..candidate import LyapunovFunction
 from ..errors import LyapunovError, require_count, require_number, require_type
 from ..meta.family import as_samples
 from ..meta.model import MetaModel
+from ..meta.observations import exact_samples
 from ..meta.tasks import gaussian
 from ..problem import Problem
 from ..prover.sampled import sampled_volume
@@ -45,7 +46,7 @@ def t_nlf(
     seed: int = 0,
     effort: float = 1.0,
 ) -> LyapunovFunction:
-    """T-NLF: `nlf` of the nominal system, after gradient steps on the spec's loss at samples y = f(x) of another.
+    """T-NLF: `nlf` of the nominal system, after gradient steps on the spec's loss at samples of another, as in `adapt`.
 
     Args:
         problem: the nominal one.
@@ -76,6 +77,6 @@ def t_nlf(
 
 def _trial(model: MetaModel, system: System, x: np.ndarray, steps: int) -> float:
     try:
-        return sampled_volume(model.adapt(x, system(x), steps), system, model.domain)
+        return sampled_volume(model.adapt(x, exact_samples(system, x), steps), system, model.domain)
     except LyapunovError:  # the steps diverged
         return 0.0

@@ -14,7 +14,7 @@ from ..julia.dynamics import as_system, known_sizes
 from ..sets.domains import Box
 from ..systems.control import TYPING_ERROR, as_weight, lqr
 from ..systems.equilibrium import refined
-from ..systems.stability import stable_linearisation
+from ..systems.stability import motion_jacobian, stable_linearisation
 from ..systems.system import System
 
 
@@ -44,6 +44,7 @@ def get_quadratic_lyapunov_function(
 
     Without inputs, P solves AᵀP + PA + Q = 0 for the Jacobian A at the fixed point. With inputs it solves the Riccati
     equation, and u = u_eq − K·(x − x₀) closes the loop. V holds `P`, `K` and `system`, and `certify` takes it.
+    In discrete time the equations are the discrete ones, AᵀPA − P + Q = 0 for one step, and V̇ is V(x⁺) − V(x).
 
     Args:
         dynamics: of any kind that `NeuralLyapunovPDESystem` takes. A plain function has inputs if `u_dim`, `u_eq` or
@@ -75,7 +76,11 @@ def get_quadratic_lyapunov_function(
         system = refined(system, Box(system.fixed_point - reach, system.fixed_point + reach), TYPING_ERROR)
         A = stable_linearisation(system)
         _check_jacobians(dynamics, system)
-        P = scipy.linalg.solve_continuous_lyapunov(A.T, -as_weight(Q, "Q", dim, definite=False))
+        weight = as_weight(Q, "Q", dim, definite=False)
+        if system.discrete:
+            P = scipy.linalg.solve_discrete_lyapunov(np.eye(dim) + motion_jacobian(system).T, weight)
+        else:
+            P = scipy.linalg.solve_continuous_lyapunov(A.T, -weight)
         V = QuadraticFunction((P + P.T) / 2, system)
     if np.linalg.eigvalsh(V.P)[0] <= 0:
         raise LyapunovError("Q leaves a mode unweighted, so that V is not positive. Use a positive definite Q.")

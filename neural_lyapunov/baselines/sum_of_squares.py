@@ -13,6 +13,7 @@ from numpy.polynomial.polynomial import polyval
 from ..candidate import StateFunction
 from ..errors import LyapunovError, require_count, require_number
 from ..graph.terms import Program, linear, squared_norm, variable
+from ..meta.kinds import refuse_flat, refuse_steps
 from ..problem import Problem
 from ..proof.dynamics import dynamics_of
 from ..prover.polynomials import Polynomials
@@ -42,6 +43,7 @@ def sos_lf(
 
     That shows nothing for the true dynamics, so give the result to `certify`. V and its multiplier are improved in
     turn, and the result is the V whose region is largest on samples of the true dynamics. It needs the `sos` extra.
+    The programme has ranges and disturbances at their middles, and the domain without its cuts.
 
     Args:
         degree, taylor_degree: of V, an even number, and of the expansion. By default up to three pairs are tried, from
@@ -51,6 +53,8 @@ def sos_lf(
     """
     problem = Problem(system, domain)
     system, domain, n = problem.system, problem.domain, problem.system.dim
+    refuse_steps("sos_lf", system, "its programme bounds V̇ along a flow. Use qlf or find_roa.")
+    refuse_flat("sos_lf", system, domain, "it starts from the linearisation's quadratic. Use find_roa.")
     if degree is not None and require_count("degree", degree, least=2) % 2:
         raise LyapunovError(f"degree must be even, not {degree}.")
     if taylor_degree is not None:
@@ -104,7 +108,7 @@ class _Alternation:
         field[:, 0] = 0
         self.rate, self.one = space.along(field), np.eye(1, space.size)[0]
         z = (x - domain.center) / domain.half_width
-        self.walls = space.taylor(Program([1 - (squared_norm(z) if isinstance(domain, Ball) else z**2)]), 2)
+        self.walls = space.taylor(Program([1 - (squared_norm(z) if isinstance(domain.base, Ball) else z**2)]), 2)
         self.square = space.taylor(Program([squared_norm(w)]), 2)[0]
         self.directions = np.random.default_rng(0).standard_normal((2000, system.dim))
 

@@ -14,6 +14,7 @@ from ..candidate import LyapunovFunction
 from ..conditions.declaration import require_callable
 from ..errors import LyapunovError, require_count, require_number, suggestion
 from ..graph.arrays import usable_device
+from ..meta.kinds import refuse_disturbances
 from ..sets.sampling import make_generator
 from ..systems.simulation import simulate
 from ..training.loggers import NeuralLyapunovBenchmarkLogger
@@ -97,6 +98,7 @@ def benchmark(
         dynamics, *bounds, spec, fixed_point=fixed_point, p=p, state_syms=state_syms, parameter_syms=parameter_syms
     )
     system, domain = problem.system, problem.domain
+    refuse_disturbances("benchmark", system, "one simulation cannot say what a start does under all of them.")
     duration, atol = require_number("simulation_time", simulation_time, above=0), require_number("atol", atol, above=0)
     if endpoint_check is None:
         endpoint_check = lambda x: np.linalg.norm(x - system.fixed_point) <= atol  # noqa: E731

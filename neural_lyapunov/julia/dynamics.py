@@ -12,6 +12,7 @@ from ..errors import LyapunovError
 from ..frontends.lowering import to_sympy
 from ..frontends.tracing import trace, vector
 from ..graph.arrays import as_vector
+from ..meta.kinds import refuse_steps
 from ..systems.model import numbered
 from ..systems.system import System
 
@@ -38,6 +39,8 @@ class _Wrapper:
             require_callable("f", self.f, _ARGUMENTS[self.driven])
         elif bool(self.f.inputs) != self.driven:
             raise LyapunovError("f must have inputs for an ODEInputFunction, and none for an ODEFunction.")
+        else:
+            refuse_steps(type(self).__name__, self.f, "it stands for ẋ = f(x). Pass the System itself.")
         for name in ("jac", "controljac"):
             if (function := getattr(self, name, None)) is not None:
                 require_callable(name, function, _ARGUMENTS[self.driven])
@@ -129,7 +132,7 @@ def as_system(
             given = as_vector(values, "p", len(dynamics.parameters))
             dynamics = dynamics.with_parameters(dict(zip(dynamics.parameters, given, strict=True)))
         parameters = _names(parameter_syms, dynamics.parameters, "parameter_syms")
-        return System.from_program(
+        renamed = System.from_program(
             dynamics.program,
             _names(state_syms, dynamics.states, "state_syms"),
             dict(zip(parameters, dynamics.parameters.values(), strict=True)),
@@ -137,7 +140,14 @@ def as_system(
             inputs=dynamics.inputs,
             name=name or dynamics.name,
             originals=dynamics.originals,
+            dt=dynamics.dt,
+            varying=[
+                str(new)
+                for new, old in zip(parameters, dynamics.parameters, strict=True)
+                if old in dynamics.disturbances
+            ],
         )
+        return renamed._with(hold=dynamics.hold)
     require_callable(f"Because {cause}, dynamics", dynamics, _ARGUMENTS[bool(inputs)])
     if len(parameter_syms) and values is None:
         raise LyapunovError("parameter_syms names parameters, but p gives them no values.")

@@ -81,7 +81,12 @@ class TaskLoss(Loss):
         self._centers = [sent(centers, self.members.device)] if self.moving else []
 
     def parameters_at(self, x: Tensor) -> Tensor:
-        return self.parameters
+        """Each task's own, with the disturbances spread over their bounds as in a plain `Loss`."""
+        system = self.problem.system
+        if not system.disturbances:
+            return self.parameters
+        varying = sent(np.array([symbol in system.disturbances for symbol in system.parameters]), x.device)
+        return torch.where(varying, like(super().parameters_at(x), self.parameters), self.parameters)
 
     def rates(self, x: Tensor) -> Tensor:
         return self.limited(self.problem.system.motion(x, parameters=self.parameters_at(x)))

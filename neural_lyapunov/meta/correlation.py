@@ -1,7 +1,6 @@
 """Noise that is alike in successive rows of a log, as a first-order autoregression."""
 
 import numpy as np
-from scipy.signal import lfilter
 
 FEWEST_BLOCKS = 16
 
@@ -36,6 +35,8 @@ def serial_variances(
 
 
 def _variance(influence: np.ndarray, errors: np.ndarray, fitted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from scipy.signal import lfilter  # it is slow to load, and only logs need it
+
     spare, correlation = np.maximum(len(errors) - fitted, 1), autocorrelation(errors, np.minimum(fitted, 8))
     shocks = whitened(errors, correlation) / np.sqrt(spare)
     # A shock lives on in the later rows, so its weight is the sum of theirs, fading.

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..graph.terms import Program, Term, as_term, concat, linear, variable
+from ..graph.terms import Term, as_term, concat, linear, variable
 from ..problem import Problem
 from ..systems.system import System
+from .family import moving_by
 from .features import RIDGE, Features
-from .fields import NAME
 from .misfit import sizes
 from .observations import Samples
 
@@ -49,7 +49,7 @@ def corrected(member: System, problem: Problem, samples: Samples, tolerance: np.
 
     It is None if the errors are noise, or are within the `tolerance`, which is a part of the size of each rate.
     """
-    errors = samples.y - member(samples.x)
+    errors = samples.y - member.motion(samples.x)
     rows = np.random.default_rng(0).permutation(np.flatnonzero(np.isfinite(errors).all(1)))[:MOST_ROWS]
     x, errors, parts = samples.x[rows], errors[rows], dict[int, Term]()
     size, negligible = np.sqrt((errors**2).sum(0) / max(len(x), 1)), tolerance * sizes(samples.y)
@@ -59,5 +59,5 @@ def corrected(member: System, problem: Problem, samples: Samples, tolerance: np.
             parts[i] = size[i] * part
     if not parts:
         return None
-    f = member.field(variable(0, member.dim)) + concat(parts.get(i, as_term(0)) for i in range(member.dim))
-    return System.from_program(Program([f]), member.states, {}, member.fixed_point, name=NAME)
+    f = member.motion.field(variable(0, member.dim)) + concat(parts.get(i, as_term(0)) for i in range(member.dim))
+    return moving_by(f, member, {})

@@ -11,8 +11,12 @@ import numpy as np
 
 from ..errors import LyapunovError
 from ..graph.arrays import real_array
+from ..graph.terms import Program, Term, variable
 from ..names import positions
 from ..systems.system import System
+from ..systems.values import Value
+
+FINER = 16  # a held loop is compared with samples by this many times the steps of integration that training takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +27,20 @@ class Family:
     names: tuple[str, ...]
     mean: np.ndarray
     scale: np.ndarray
+    part: float = 1.0  # of a period under a held input, over which `rates` gives the change
+
+    @staticmethod
+    def unscaled(system: System, names: tuple[str, ...]) -> Family:
+        """The family whose contexts are the values themselves."""
+        return Family(system, names, np.zeros(len(names)), np.ones(len(names)))
+
+    @cached_property
+    def _motion(self) -> System:
+        if (hold := (system := self.system).hold) is None:
+            return system.motion
+        speed = FINER * max(float(hold.speeds(system.fixed_point, system.nominal)), 0.8)
+        step = hold.motion(variable(0, system.dim), variable(1, len(system.parameters)), speed, self.part)
+        return System.from_program(Program([step]), system.states, system.parameters)
 
     @cached_property
     def _columns(self) -> list[int]:
@@ -58,8 +76,23 @@ class Family:
         return self.system.with_parameters(self.values(context))
 
     def rates(self, x: np.ndarray, contexts: np.ndarray) -> np.ndarray:
-        """f at the points (N, n) for each of the contexts (M, k), as (M, N, n)."""
-        return self.system(np.broadcast_to(x, (len(contexts), *x.shape)), parameters=self.parameters(contexts)[:, None])
+        """The motion at the points (N, n) for each of the contexts (M, k), as (M, N, n)."""
+        return self._motion(
+            np.broadcast_to(x, (len(contexts), *x.shape)), parameters=self.parameters(contexts)[:, None]
+        )
+
+
+def moving_by(motion: Term, like: System, parameters: Mapping[Any, Value]) -> System:
+    """A stand-in for a system, learned from samples. It is a map if that is discrete, and keeps its disturbances."""
+    return System.from_program(
+        Program([variable(0, like.dim) + motion if like.discrete else motion]),
+        like.states,
+        parameters,
+        like.fixed_point,
+        name="learned from samples",
+        dt=like.sample_time or like.dt,
+        varying=[symbol.name for symbol in like.disturbances],
+    )
 
 
 def as_numbers(given: Any) -> np.ndarray | None:
@@ -91,7 +124,7 @@ def as_table(name: str, given: Any, dim: int) -> np.ndarray:
 
 
 def as_samples(x: Any, y: Any, dim: int) -> tuple[np.ndarray, np.ndarray]:
-    """States and their time derivatives, as float64 arrays of shape (N, n)."""
+    """States and what was measured there, as float64 arrays of shape (N, n)."""
     arrays = as_table("x", x, dim), as_table("y", y, dim)
     if len(arrays[0]) != len(arrays[1]):
         counts = sorted(map(len, arrays))

@@ -1,4 +1,7 @@
-"""A family that is learned from data sets: f(x) = g₀(x) + Σ aₖ·gₖ(x), with the same few basis fields g for all."""
+"""A family that is learned from data sets: f(x) = g₀(x) + Σ aₖ·gₖ(x), with the same few basis fields g for all.
+
+In a discrete system f stands for the motion x⁺ − x.
+"""
 
 from __future__ import annotations
 
@@ -8,17 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..graph.terms import Program, Term, apply, concat, linear, variable
+from ..graph.terms import Term, apply, concat, linear, variable
 from ..problem import Problem
 from ..sets.sampling import make_generator
 from ..systems.equilibrium import find_equilibrium
-from ..systems.system import System
-from .family import Family
+from .family import Family, moving_by
 from .features import RIDGE, Features
 from .misfit import sizes
 from .observations import Samples
 
-NAME = "learned from samples"
 MOST_FIELDS = 12
 ENOUGH = 0.003  # an error of this part of the rates needs no further field
 BETTER = 0.9  # a further field, or a constant term, must cut the error on unseen samples to this part
@@ -116,7 +117,7 @@ class Fields:
 
     @staticmethod
     def learn(problem: Problem, sets: Sequence[Samples], seed: int) -> Fields:
-        system, random = problem.system, np.random.default_rng(seed)
+        system, random = problem.system.motion, np.random.default_rng(seed)
         count = min(96, 12 * system.dim)
         x = states_for_fitting(problem, min(4096, 512 * system.dim), seed)
         x = x[np.isfinite(system(x)).all(1)]
@@ -145,7 +146,7 @@ class Fields:
         parts = []
         for each, index in zip(sets, rows, strict=True):
             values = np.c_[np.ones(len(index)), self.features(each.x[index])] / np.sqrt(len(index))
-            rest = np.nan_to_num(each.y[index] - self.problem.system(each.x[index]), posinf=0, neginf=0)
+            rest = np.nan_to_num(each.y[index] - self.problem.system.motion(each.x[index]), posinf=0, neginf=0)
             rest /= np.sqrt(len(index))
             parts.append((values.T @ values, rest.T @ values, (rest**2).sum(0), sizes(each.y) ** -2))
         return _Sums(*map(np.array, zip(*parts, strict=True)))
@@ -156,20 +157,28 @@ class Fields:
         return np.arcsinh(list(found))
 
     def family(self, with_equations: bool) -> Family:
-        """Its members depart from the nominal equations, or else from their likeness in the features."""
+        """Its members depart from the nominal equations, or else from their likeness in the features.
+
+        Only the equations have the disturbances.
+        """
         system, k = self.problem.system, len(self.fields) - 1
-        x, amounts = variable(0, system.dim), apply("sinh", variable(1, k))
+        bounds = system.disturbances if with_equations else {}
+        x, p = variable(0, system.dim), variable(1, k + len(bounds))
+        amounts = apply("sinh", p[:k])
         fields = self.fields.copy()
         fields[0] += 0 if with_equations else self.nominal
         rates: Term = linear(fields.reshape(-1, fields.shape[2])[:, 1:], self.features.term(x)) + fields[..., 0].ravel()
         mixed = concat([1, amounts])[np.arange(k + 1).repeat(system.dim).tolist()] * rates
         f = linear(np.tile(np.eye(system.dim), k + 1), mixed)
-        names = tuple(f"{'c' * max(map(len, system.state_names))}_{i + 1}" for i in range(k))  # longer than any state's
-        program = Program([f + system.field(x) if with_equations else f])
-        learned = System.from_program(program, system.states, dict.fromkeys(names, 0.0), system.fixed_point, name=NAME)
+        stem = "c" * max(
+            len(symbol.name) for symbol in (*system.states, *system.disturbances)
+        )  # so that no name clashes
+        names = tuple(f"{stem}_{i + 1}" for i in range(k))
+        f = f + system.motion.field(x, ranges=p[k:] if bounds else None) if with_equations else f
+        learned = moving_by(f, system, {**dict.fromkeys(names, 0.0), **bounds})
         if fields[..., 0].any():
             learned = learned.with_fixed_point(find_equilibrium(learned))
-        return Family(learned, names, np.zeros(k), np.ones(k))
+        return Family.unscaled(learned, names)
 
 
 def _standardised(fields: np.ndarray, sums: _Sums) -> np.ndarray:

@@ -13,6 +13,7 @@ from ..graph.arrays import as_vector
 from ..sets.domains import Domain
 from ..systems.system import System
 from .family import Family
+from .kinds import refuse_disturbances
 from .log_misfit import LogMisfit
 from .misfit import Misfit, RateMisfit
 from .observations import Observations, Samples
@@ -45,7 +46,8 @@ class ParameterFit:
     `held` names parameters that f does not mention, or for which the others stand in all over the domain. They stay
     at their estimates, and the others' ranges are then those of a member with the same dynamics as the true one.
     `alternatives` are other values, apart from the estimate, that fit the data as well. The ranges cover them too.
-    `noise` is the standard deviation of the noise on what was `measured`: the "rates", or the "states" of a log.
+    `noise` is the standard deviation of the noise on what was `measured`: the "rates", the "next states" of a
+    discrete system, or the "states" of a log.
     """
 
     estimate: dict[str, float]
@@ -71,6 +73,8 @@ class ParameterFit:
 @np.errstate(all="ignore")
 def fit_parameters(family: Family, domain: Domain, data: Observations, noise: ArrayLike | None = None) -> ParameterFit:
     """Ranges around all the values that the data allow. `noise` is each column's standard deviation, if known."""
+    reason = "what they did is not measured, and may pass for other parameters. Give certify ranges of your own."
+    refuse_disturbances("fit", family.system, reason)
     misfit, k = _misfit(family, data), len(family.names)
     if (spare := len(data.x) - k - misfit.runs) < 5:
         lack = f"{len(data.x) - spare + 5} {'rows' if misfit.serial else 'samples'}, not {len(data.x)}"
@@ -101,8 +105,10 @@ def fit_parameters(family: Family, domain: Domain, data: Observations, noise: Ar
         raise EquilibriumError(
             f"The samples allow {allowed}, with the ranges {ranges}. In their middle: {error}"
         ) from None
-    alternatives, measured = tuple(map(family.values, minima[1:])), "states" if misfit.serial else "rates"
-    return ParameterFit(estimate, ranges, held, misfit.noise, system, alternatives, measured)
+    alternatives, measured = tuple(map(family.values, minima[1:])), "next states" if family.system.discrete else "rates"
+    return ParameterFit(
+        estimate, ranges, held, misfit.noise, system, alternatives, "states" if misfit.serial else measured
+    )
 
 
 def _explained(misfit: Misfit, stated: ArrayLike | None) -> tuple[Misfit, np.ndarray, np.ndarray]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ from ..systems.originals import require_faithful
 from ..systems.system import System
 from ..theorems.claim import Claim
 from ..workflows.certify import WORK, closed, program_of
+from .kinds import refuse_disturbances, refuse_flat, refuse_steps
 
 MOST_CELLS = 2_000_000
 OUTSIDE, HOLDS, CORE, FAILS = range(4)
@@ -107,10 +109,13 @@ def grid_check(V: Any, system: System, domain: Domain, nodes: int = 100) -> Grid
     """
     domain = matched(system, domain)
     n, nodes = system.dim, require_nodes(nodes, system.dim)
+    refuse_steps("grid_check", system, "a step may jump over the cells that fail. Use certify.")
+    refuse_disturbances("grid_check", system, "its grid covers the states alone. Use certify.")
     if system.ranges:
         raise LyapunovError(f"system has a range for {next(iter(system.ranges))}. Give it one value, or use certify.")
     program, system = program_of(V, system, domain), settle(closed(V, system), domain)
     require_faithful(system, domain)
+    refuse_flat("grid_check", system, domain, "it needs a core that contracts. Use certify.")
     prover = Prover(program, system, domain, Budget(WORK))
     (core,) = prover.cores
     axis = (2 * np.arange(nodes) + 1) / nodes - 1
@@ -147,15 +152,15 @@ def _may_jump(node: Node, *args: Term) -> Term:
 def _bounds(prover: Prover, core: Ellipsoid, centres: np.ndarray, radius: float) -> np.ndarray:
     """Proved bounds on the cells about `centres`, of shape (n, ...) in [−1, 1]ⁿ. NaN stands for no bound.
 
-    The rows are: V from below, V̇ and the core's quadratic from above, the room inside a ball from below and from
-    above, and the Lipschitz constants of V and V̇.
+    The rows are: V from below, V̇ and the core's quadratic from above, the room inside a ball and the cuts from below
+    and from above, and the Lipschitz constants of V and V̇.
     """
     dynamics, n = prover.setting.dynamics, prover.system.dim
     x, room, *_ = prover.domain.cover(z := dynamics.coordinates)
     value, rate = dynamics.along(prover.setting.V, x)
     (continuous_rate,) = Program([rate]).fold(_may_jump, [z])
     slopes = [provided_defined(gradient(Program([term]), [z]), term) for term in (value, continuous_rate)]
-    program = Program([value, rate, *slopes, core.level(x), *(room or [0 * z[0] + 1])])
+    program = Program([value, rate, *slopes, core.level(x), reduce(partial(apply, "min"), room or [0 * z[0] + 1])])
     on_cells, at_nodes = enclosure(program, n), enclosure(Program([value, rate]), n)
     radius += rounding(0)  # the centres are rounded, and the cells must still leave no gap
     scale = torch.tensor(prover.domain.half_width)[:, None]

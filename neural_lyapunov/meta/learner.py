@@ -18,12 +18,18 @@ SECANT, DAMPING = 0.3, 1e-3  # of a Gauss-Newton step: how far apart its slopes 
 FEATURES, HIDDEN = 6, 24  # the nonlinear features of a context, and the units that make them
 
 
-def context_size(method: MetaMethod, family: Family | None, learned: Learned | None) -> int:
-    if not isinstance(method.context, str):
-        return method.context or 0
+def named_family(method: MetaMethod, family: Family | None, learned: Learned | None) -> Family | None:
+    """The family of which a context names a member, if it names one."""
+    if not method.fits_a_member:
+        return None
     if (named := learned and learned.family if method.context == "fields" else family) is None:
         raise ValueError(f"it has no family for its context of {method.context}")
-    return len(named.names)
+    return named
+
+
+def context_size(method: MetaMethod, family: Family | None, learned: Learned | None) -> int:
+    named = named_family(method, family, learned)
+    return int(method.context or 0) if named is None else len(named.names)
 
 
 class Learner(nn.Module):

@@ -10,14 +10,13 @@ import numpy as np
 from ..errors import LyapunovError
 from .correlation import serial_variances
 from .family import Family
-from .misfit import REACH, Linearised, Misfit, RateMisfit, distinct, local_minima
+from .misfit import REACH, SIMULATION_ERROR, Linearised, Misfit, RateMisfit, distinct, local_minima
 from .observations import Log, Samples
 from .shooting import shoot
 
 STEP = 1e-6  # of the differences that give slopes, in the family's scales and in the log's extents
 ROUGH_NOISE = 0.02  # in the log's extents: the weights of a search, which does not know the noise yet
 FEW_ROWS, FEW_RUNS = 400, 12  # enough to show where the minima are
-SIMULATION_ERROR = 0.03  # the most that all the errors of integration may amount to, in units of the noise
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +30,7 @@ class LogMisfit(Misfit):
     log: Log
     accuracy: float = 1e-4
 
-    subject, measured, serial = "log", "{}", True
+    subject, serial = "log", True
     # Where a log hardly moves, some member's own motion fits a little of the noise, and leaves a shallow valley.
     margin = 1.5
     farthest = 30.0  # members farther out are slow to simulate
@@ -39,6 +38,9 @@ class LogMisfit(Misfit):
     @staticmethod
     def of(family: Family, log: Log) -> LogMisfit:
         return LogMisfit(family, log.x, log.x, ROUGH_NOISE * log.box[1], log)
+
+    def column(self, state: str) -> str:
+        return state
 
     @property
     def runs(self) -> int:

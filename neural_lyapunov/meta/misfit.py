@@ -8,6 +8,8 @@ from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from ..errors import LyapunovError
+from ..systems.simulation import simulate
 from .family import Family
 from .observations import Samples
 
@@ -16,6 +18,7 @@ FARTHEST = 1e4  # a range that reaches this many of the family's scales from the
 UNDEFINED = 1e30  # the error at a sample where f has no value
 DAMPINGS = np.append(0, 4.0 ** np.arange(-15, 4))  # as parts of the largest singular value
 LENGTHS = 2.0 ** -np.arange(-1, 8)[:, None]  # of a Gauss-Newton step; all are tried at once
+SIMULATION_ERROR = 0.03  # the most that all the errors of integration may amount to, in units of the noise
 MOST_NUMBERS = 2**22  # in the slopes of one batch of descents
 
 
@@ -46,10 +49,13 @@ class Misfit(ABC):
     prior: float = field(default=0.0, kw_only=True)
 
     subject: ClassVar[str]  # what messages call the data
-    measured: ClassVar[str]  # and what they call a column of y, given its state
     serial: ClassVar[bool] = False  # whether the rows follow each other in time
     margin: ClassVar[float] = 1.0  # a parameter is bounded if its profile rises to this multiple of the critical value
     farthest: ClassVar[float] = FARTHEST  # and does so within this many of the family's scales
+
+    @abstractmethod
+    def column(self, state: str) -> str:
+        """What messages call the measurements of a state."""
 
     @property
     def k(self) -> int:
@@ -178,18 +184,38 @@ class Misfit(ABC):
 
 
 class RateMisfit(Misfit):
-    """The errors of f at the states x, against the rates y. A rate that is NaN asks for f to be undefined there."""
+    """The errors of the motion at the states x, against the rates y. A rate that is NaN asks for it to be undefined."""
 
-    subject, measured = "samples", "d{}/dt"
+    subject = "samples"
 
     @staticmethod
     def of(family: Family, samples: Samples) -> RateMisfit:
         """Each state's errors count relative to the size of its rate."""
         return RateMisfit(family, samples.x, samples.y, sizes(samples.y))
 
+    def column(self, state: str) -> str:
+        return f"the next {state}" if self.family.system.discrete else f"d{state}/dt"
+
+    def _measured(self, x: np.ndarray, motion: np.ndarray) -> np.ndarray:
+        return x + motion if self.family.system.discrete else motion
+
     @property
     def floor(self) -> np.ndarray:
-        return 1e-7 * sizes(self.y)  # samples are often stored in float32
+        return 1e-7 * sizes(self._measured(self.x, self.y))  # samples are often stored in float32
+
+    def trusted(self, point: np.ndarray) -> Self:
+        """Under a held input the motion is a numerical solution, whose error must be far below the noise."""
+        if (system := self.family.system).hold is None:
+            return self
+        accuracy = {"rtol": 1e-12, "atol": 1e-5 * self.floor, "max_steps": 4000}
+        run = simulate(system, self.x, system.period, parameters=self.family.parameters(point), **accuracy)
+        errors = (run.final - self.x - self.predicted(point[None])[0]) / self.noise
+        if not ((run.status == "finished").all() and np.linalg.norm(errors) < SIMULATION_ERROR):
+            raise LyapunovError(
+                f"A period of the held input cannot be integrated as exactly as the samples are measured, at "
+                f"{self.family.describe(point)}. State a larger noise, or leave out samples in which f jumps."
+            )
+        return self
 
     def predicted(self, points: np.ndarray) -> np.ndarray:
         return self.family.rates(self.x, points)
@@ -231,9 +257,13 @@ class RateMisfit(Misfit):
 
     def noise_shapes(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The noise is even; or in proportion to the rate; or comes from states rounded to decimals, or to digits."""
-        x, rates = self.x, self.predicted(point[None])[0]
+
+        def measured(x: np.ndarray) -> np.ndarray:
+            return self._measured(x, self.family.rates(x, point[None])[0])
+
+        x, rates = self.x, measured(self.x)
         steps = 1e-6 * np.diag(np.abs(x).max(0) + 1e-300)
-        slopes = np.nan_to_num([(self.family.rates(x + step, point[None])[0] - rates) / step.max() for step in steps])
+        slopes = np.nan_to_num([(measured(x + step) - rates) / step.max() for step in steps])
         relative = ((slopes * x.T[..., None]) ** 2).sum(0)
         return x, np.array([np.ones_like(x), rates**2, (slopes**2).sum(0), rates**2 + relative])
 

@@ -25,7 +25,7 @@ from .departure import NEGLIGIBLE, corrected
 from .family import Family
 from .fields import Learned
 from .fitting import ParameterFit, fit_context, fit_parameters
-from .learner import Learner
+from .learner import Learner, named_family
 from .method import MAML, MetaMethod
 from .model_file import read_model, write_model
 from .observations import Observations, Run, Samples, as_observations
@@ -48,8 +48,7 @@ class MetaModel:
         self, problem: Problem, learner: Learner, family: Family | None, learned: Learned | None = None
     ) -> None:
         self.problem, self.learner, self.family, self.learned = problem, learner, family, learned
-        # The family of which a context names a member, if it names one.
-        self._named = learned.family if learned else family if learner.method.fits_a_member else None
+        self._named = named_family(learner.method, family, learned)
         self.history: np.ndarray = np.zeros(0)
         self.stopped: str | None = None
         self._idle: list[TaskLoss] = []  # a compiled loss holds the weights of one adaptation at a time
@@ -108,15 +107,20 @@ class MetaModel:
         *,
         trajectories: Iterable[Run] | Run | None = None,
         refine: int = 300,
+        fit: ParameterFit | None = None,
     ) -> LyapunovFunction:
         """V for the system of which y = f(x) are samples, both of shape (N, n). The model itself does not change.
 
+        For a map y is the next state, and under a held input the state at the next sample.
         In their place, `trajectories` is a log: a pair (t, x) of times (T,) and states (T, n) for each run.
         `steps` counts the Gauss-Newton steps or the gradient steps that the method takes. V then takes `refine` more
         gradient steps if the samples depart from the family by more than noise, or if a log leaves the parameters so
-        uncertain that V would lose a tenth of its region.
+        uncertain that V would lose a tenth of its region. `fit` is what `MetaModel.fit` gave for that log; without it
+        the ranges are found here, with the noise estimated.
         """
-        data = as_observations(x, y, trajectories, self.system.dim)
+        data = as_observations(x, y, trajectories, self.system)
+        if fit is not None:
+            require_type("fit", fit, ParameterFit)
         steps, context = require_count("steps", steps, least=0), np.zeros(self.learner.context_dim)
         refine = require_count("refine", refine, least=0)
         if self._named is not None:
@@ -127,23 +131,25 @@ class MetaModel:
                 'Meta-train with context="parameters" or context="fields".'
             )
         V = self._stepped(context, data, steps) if self.learner.takes_gradient_steps else self.at(context)
-        if steps and refine and self._named and self.method.region and (plant := self._plant(V.system, data)):
+        if steps and refine and self._named and self.method.region and (plant := self._plant(V.system, data, fit)):
             return _zero_at_fixed_point(refined(V, plant, self.problem, refine))
         return V
 
-    def _plant(self, member: System, data: Observations) -> System | None:
+    def _plant(self, member: System, data: Observations, fit: ParameterFit | None) -> System | None:
         """What V must serve, if that is more than the member which fits best."""
+        if self.system.disturbances:  # what the member leaves unexplained may be their doing
+            return None
         if isinstance(data, Samples):
             tolerance = NEGLIGIBLE + (3 * self.learned.error if self.learned else np.zeros(member.dim))
             return corrected(member, self.problem, data, tolerance)
         with suppress(LyapunovError):  # `fit` says why it gives no ranges
             if self.family and not self.learned:
-                return fit_parameters(self.family, self.domain, data).system
+                return (fit or fit_parameters(self.family, self.domain, data)).system
         return None
 
     def _stepped(self, context: np.ndarray, data: Observations, steps: int) -> LyapunovFunction:
         system, like = self._member(context), self.learner.adapted[0]
-        x, y = data.x, data.y if isinstance(data, Samples) else system(data.x)
+        x, y = data.x, data.y if isinstance(data, Samples) else system.motion(data.x)
         loss = self._loss()
         loss.center_on(system.fixed_point[None])
         start, states, rates = (torch.tensor(array[None], device=like.device) for array in (context, x, y))
@@ -186,7 +192,7 @@ class MetaModel:
         """
         if self.family is None:
             raise LyapunovError("This model was not trained on a family of parameters, so there are none to fit.")
-        return fit_parameters(self.family, self.domain, as_observations(x, y, trajectories, self.system.dim), noise)
+        return fit_parameters(self.family, self.domain, as_observations(x, y, trajectories, self.system), noise)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as JSON, atomically."""

@@ -3,7 +3,6 @@
 import os
 from typing import Any
 
-import numpy as np
 import torch
 
 from ..conditions.default import default_specification
@@ -11,7 +10,10 @@ from ..conditions.storage import decrease_from_data, decrease_to_data, specifica
 from ..graph.storage import LARGEST_FILE, Reader, limited, numbers, read_json, write_json
 from ..networks.storage import network_from_data, network_to_data
 from ..problem import Problem
+from ..sets.domains import Domain
+from ..sets.ellipsoid import Ellipsoid
 from ..systems.storage import domain_from_data, domain_to_data, system_from_data, system_to_data
+from ..systems.system import System
 from .batching import TaskLoss
 from .family import Family
 from .fields import Learned
@@ -40,9 +42,19 @@ def write_model(
     }
     if (condition := method.pop("condition")) is not None:
         content["condition"] = decrease_to_data(condition, dim)
+    if isinstance(include := problem.include, Ellipsoid):
+        content["include"] = {"center": include.center.tolist(), "P": include.P.tolist()}
+    elif include is not None:
+        content["include"] = domain_to_data(include)
     if learned is not None:
         content["fields"] = {"system": system_to_data(learned.family.system), "error": learned.error.tolist()}
     write_json(path, "meta-model", content, _model)
+
+
+def _include(data: Any, system: System, reader: Reader) -> Domain | Ellipsoid:
+    if "P" in data:
+        return Ellipsoid(numbers(data["center"], [system.dim]), numbers(data["P"], [system.dim] * 2))
+    return domain_from_data(data, system, reader)
 
 
 def _problem(data: Any, reader: Reader) -> Problem:
@@ -53,7 +65,11 @@ def _problem(data: Any, reader: Reader) -> Problem:
         specification_from_data(data["spec"], system.dim, reader),
     )
     default = default_specification(system, domain)
-    return Problem(system, domain, default if specification_to_data(default, system.dim) == data["spec"] else spec)
+    spec = default if specification_to_data(default, system.dim) == data["spec"] else spec
+    reader.since(3, data, "include")
+    return Problem(
+        system, domain, spec, include=_include(data["include"], system, reader) if "include" in data else None
+    )
 
 
 def _learned(data: Any, problem: Problem, reader: Reader) -> Learned:
@@ -61,9 +77,9 @@ def _learned(data: Any, problem: Problem, reader: Reader) -> Learned:
     names = tuple(symbol.name for symbol in system.parameters)
     if system.state_names != problem.system.state_names or not names or system.ranges:
         raise ValueError("its fields are not a family on the system's states")
-    return Learned(
-        Family(system, names, np.zeros(len(names)), np.ones(len(names))), numbers(data["error"], [system.dim])
-    )
+    if system.discrete != problem.system.discrete:
+        raise ValueError("only one of its system and its fields is in discrete time")
+    return Learned(Family.unscaled(system, names), numbers(data["error"], [system.dim]))
 
 
 def _model(data: Any, reader: Reader) -> Parts:

@@ -12,7 +12,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import LyapunovError
+from ..systems.system import System
 from .family import as_numbers, as_samples, as_table
+from .kinds import refuse_steps
 
 MOST_ROWS = 100_000
 MOST_RUNS = 1_000
@@ -22,10 +24,21 @@ Run = tuple[ArrayLike, ArrayLike]
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    """States x and their time derivatives y, both of shape (N, n)."""
+    """States x and the motion y there, both of shape (N, n). That is ẋ, or in a discrete system x⁺ − x."""
 
     x: np.ndarray
     y: np.ndarray
+
+    @staticmethod
+    def of(x: ArrayLike, y: ArrayLike, system: System) -> Samples:
+        """From what users measure: the time derivatives, or in a discrete system the next states."""
+        states, measured = as_samples(x, y, system.dim)
+        return Samples(states, measured - states if system.discrete else measured)
+
+
+def exact_samples(system: System, x: np.ndarray) -> np.ndarray:
+    """The y that a user would measure at the states x."""
+    return system(x) if system.hold is None else x + system.motion(x)
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,18 +74,21 @@ Observations = Samples | Log
 
 
 def as_observations(
-    x: ArrayLike | None, y: ArrayLike | None, trajectories: Iterable[Run] | Run | None, dim: int
+    x: ArrayLike | None, y: ArrayLike | None, trajectories: Iterable[Run] | Run | None, system: System
 ) -> Observations:
     if trajectories is not None and (x is not None or y is not None):
         raise LyapunovError("Give either the samples x and y, or trajectories, not both.")
     if trajectories is not None:
-        return as_log(trajectories, dim)
+        advice = "give each state as a row of x, and the next as that row of y. `fit` takes x to have no noise."
+        refuse_steps("trajectories=", system, advice)
+        return as_log(trajectories, system.dim)
     if x is None or y is None:
+        rates = "their time derivatives y, or else times and states as trajectories=[(t, x)]"
         raise LyapunovError(
-            f"{'x' if x is None else 'y'} must have the shape (samples, {dim}), but is missing. Give states x and "
-            "their time derivatives y, or else times and states as trajectories=[(t, x)]."
+            f"{'x' if x is None else 'y'} must have the shape (samples, {system.dim}), but is missing. "
+            f"Give states x and {'the next states y' if system.discrete else rates}."
         )
-    return Samples(*as_samples(x, y, dim))
+    return Samples.of(x, y, system)
 
 
 def as_log(trajectories: Iterable[Run] | Run, dim: int) -> Log:

@@ -8,6 +8,7 @@ from ..sets.domains import Ball
 from ..sets.sampling import make_generator
 from .grid_check import grid_check, require_nodes
 from .model import MetaModel
+from .observations import exact_samples
 
 
 def shrink_radius(
@@ -52,7 +53,7 @@ def shrink_radius(
             raise LyapunovError(f"train must return a MetaModel, not a {type(model).__name__}.")
         for i, task in enumerate(tasks):
             system, x = model.system.with_parameters(task), domain.sample(samples, generator).numpy()
-            if not grid_check(model.adapt(x, system(x), steps), system, domain, nodes):
+            if not grid_check(model.adapt(x, exact_samples(system, x), steps), system, domain, nodes):
                 failures.append(f"tasks[{i}] at {domain.radius:.3g}")
                 break
         else:

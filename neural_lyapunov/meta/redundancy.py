@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -14,6 +15,7 @@ from .family import Family
 from .misfit import Misfit, RateMisfit
 
 SAME = 1e-9  # two rates are the same if they differ by less than this part of their size
+MIDWAY = 0.37  # of a period: held loops with the same step may still take different paths, so those are compared here
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +42,12 @@ class Probes:
 
     def same(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Whether each context of the first has the dynamics of its partner in the second."""
-        return (np.abs(self.against(first).errors(second)) < 1).all(1)
+        views = [self] if self.family.system.hold is None else [self, self._midway]
+        return np.all([(np.abs(view.against(first).errors(second)) < 1).all(1) for view in views], axis=0)
+
+    @cached_property
+    def _midway(self) -> Probes:
+        return Probes(replace(self.family, part=MIDWAY), self.x)
 
     def stand_ins(self, contexts: np.ndarray, anchor: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each context, one with the same dynamics that is the anchor but for the free entries; and if it is found.

@@ -33,7 +33,7 @@ def refined(V: LyapunovFunction, system: System, problem: Problem, steps: int) -
     """V after gradient steps on the problem's conditions along this system; or V itself, if that does as well there."""
     domain = problem.domain
     try:
-        own = Problem(system, domain, problem.spec)
+        own = Problem(system, domain, problem.spec, include=problem.include)
         linearisation(system, domain)
         before = _least_volume(V, system, domain)
         if system.ranges and before >= ENOUGH * sampled_volume(V, V.system, domain):
@@ -45,4 +45,5 @@ def refined(V: LyapunovFunction, system: System, problem: Problem, steps: int) -
         return V
     if found.stopped == "interrupted":
         raise KeyboardInterrupt
-    return found.V if _least_volume(found.V, system, domain) > before else V
+    # Volume is no measure of a V that is trained to include a set.
+    return found.V if problem.include is not None or _least_volume(found.V, system, domain) > before else V

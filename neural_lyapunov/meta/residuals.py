@@ -76,7 +76,7 @@ def require_noise_like(misfit: Misfit, point: np.ndarray, stated: bool) -> None:
             continue
         suspects = "the model, the units of time and states, and that nothing else acted on the plant"
         raise UnexplainedSamplesError(
-            f"{refusal}. At the best fit, {family.describe(context)}, the errors in {misfit.measured.format(state)} "
+            f"{refusal}. At the best fit, {family.describe(context)}, the errors in {misfit.column(state)} "
             f"are about {size:.3g}, largest in row {np.abs(error).argmax()}, and {cause}. "
             f"Check {suspects if misfit.serial else 'the samples and the model'}, or let more parameters vary."
         )

@@ -16,7 +16,9 @@ from ..names import positions, state_name
 from ..problem import Problem
 from ..prover.shapes import linearisation
 from ..systems.equilibrium import require_inside
-from .family import Family, as_samples
+from ..systems.stability import decay_rate
+from ..systems.system import System
+from .family import Family
 from .fields import Fields, states_for_fitting
 from .method import MetaMethod
 from .observations import Samples
@@ -47,16 +49,20 @@ DataSets = list[Samples]
 
 
 def _unscaled(problem: Problem, names: tuple[str, ...], argument: str) -> Family:
-    """The family whose contexts are the values themselves."""
     if not positions(names, [symbol.name for symbol in problem.system.parameters], argument):
         raise LyapunovError(f"{argument} names no parameter.")
-    return Family(problem.system, names, np.zeros(len(names)), np.ones(len(names)))
+    for name in (symbol.name for symbol in problem.system.disturbances if symbol.name in names):
+        raise LyapunovError(
+            f"{argument} names the disturbance {name}. Every task is trained for all of its values, so leave it out."
+        )
+    return Family.unscaled(problem.system, names)
 
 
 def _examined(problem: Problem, family: Family, context: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     system = family.member(context)
     require_inside(system.fixed_point, problem.domain)
-    return context, system.fixed_point, -np.linalg.eigvals(linearisation(system, problem.domain)).real.max()
+    slowest = -np.linalg.eigvals(linearisation(system, problem.domain)).real.max()
+    return context, system.fixed_point, decay_rate(system) if system.discrete else slowest
 
 
 def _members(problem: Problem, family: Family, rows: Sequence[tuple[np.ndarray, np.ndarray, float]]) -> Members:
@@ -144,7 +150,8 @@ def with_fields(problem: Problem, pool: Members | DataSets, method: MetaMethod, 
         return np.arcsinh(wider * (own[0] + random.normal(0, 0.75 / len(own) ** 0.5, len(own)) @ (own - own[0])))
 
     advice = "They were drawn about the data sets: check those, or give more samples near the equilibrium."
-    return _drawn(Problem(family.system, problem.domain, problem.spec), family, method.tasks, draw, advice), fields
+    own = Problem(family.system, problem.domain, problem.spec, include=problem.include)
+    return _drawn(own, family, method.tasks, draw, advice), fields
 
 
 def listed(problem: Problem, tasks: Any) -> Members | DataSets:
@@ -152,7 +159,7 @@ def listed(problem: Problem, tasks: Any) -> Members | DataSets:
     if not isinstance(tasks, Sequence) or not tasks:
         raise LyapunovError("tasks must be a list of dicts of parameter values, or of pairs (x, y) of samples.")
     if not all(isinstance(task, Mapping) for task in tasks):
-        return [_data_set(i, task, problem.system.dim) for i, task in enumerate(tasks)]
+        return [_data_set(i, task, problem.system) for i, task in enumerate(tasks)]
     named = [
         {state_name(key): require_number(f"tasks[{i}][{key!r}]", v) for key, v in task.items()}
         for i, task in enumerate(tasks)
@@ -172,10 +179,10 @@ def listed(problem: Problem, tasks: Any) -> Members | DataSets:
     return _members(problem, family, rows)
 
 
-def _data_set(index: int, task: Any, dim: int) -> Samples:
+def _data_set(index: int, task: Any, system: System) -> Samples:
     if not isinstance(task, Sequence) or len(task) != 2:
         raise LyapunovError(f"tasks[{index}] must be a pair (x, y) of samples, or all tasks dicts of parameter values.")
     try:
-        return Samples(*as_samples(task[0], task[1], dim))
+        return Samples.of(task[0], task[1], system)
     except LyapunovError as error:
         raise LyapunovError(f"In tasks[{index}]: {error}") from None

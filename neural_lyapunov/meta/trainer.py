@@ -16,7 +16,6 @@ from ..errors import LyapunovError, require_type
 from ..problem import Problem
 from ..proof.budget import Budget, spending
 from ..prover.level_search import Prover
-from ..prover.shapes import linearisation
 from ..sets.sampling import make_generator
 from ..training.basin import Basin
 from ..training.loop import descend, with_gradients
@@ -29,9 +28,11 @@ from ..workflows.find_roa import best_quadratic
 from . import tasks as task_sets
 from .batching import require_no_controller
 from .fields import Learned
+from .kinds import refuse_flat
 from .learner import Learner, context_size
 from .method import MetaMethod
 from .model import MetaModel
+from .observations import exact_samples
 from .outer_loss import outer_loss
 from .tasks import DataSets, Members
 
@@ -61,7 +62,7 @@ def meta_train(
     Args:
         sigma: a standard deviation for each parameter that varies, by name.
         covariance: (names, matrix), for parameters that vary together.
-        tasks: a list of dicts of parameter values, or of pairs (x, y) of samples.
+        tasks: a list of dicts of parameter values, or of pairs (x, y) of samples as in `MetaModel.adapt`.
         method: how V adapts. The default is `MetaMethod()`. For data sets, which have no parameters, it is
             `MetaMethod(context="fields")`.
         optimizer: stages for the outer loss, as in `train`.
@@ -74,9 +75,10 @@ def meta_train(
     if sum(given is not None for given in (sigma, covariance, tasks)) > 1:
         raise LyapunovError("Give only one of sigma, covariance and tasks.")
     require_no_controller(problem)
-    if problem.system.ranges:
-        raise LyapunovError(f"meta_train needs one nominal value for {next(iter(problem.system.ranges))}, not a range.")
-    linearisation(problem.system, problem.domain)
+    for symbol in (symbol for symbol in problem.system.ranges if symbol not in problem.system.disturbances):
+        raise LyapunovError(f"meta_train needs one nominal value for {symbol}, not a range.")
+    reason = "each task needs a rate of decay from its linearisation. Use find_roa for each system."
+    refuse_flat("meta_train", problem.system, problem.domain, reason)
     generator = make_generator(seed)
     if tasks is None:
         sigma = problem.sigma if sigma is None else sigma
@@ -145,7 +147,8 @@ def _load(model: MetaModel, pool: Members, budget: Budget) -> float:
         system = pool.family.member(context)
         x = model.domain.sample(model.method.support, make_generator(0)).numpy()
         try:
-            prover = Prover(model.adapt(x, system(x), refine=0).frozen(), system, model.domain, own := replace(budget))
+            V = model.adapt(x, exact_samples(system, x), refine=0)
+            prover = Prover(V.frozen(), system, model.domain, own := replace(budget))
             loads.append(prover.forecast()[1] / budget.work)
             budget.interrupted |= own.interrupted
         except LyapunovError:  # it tells nothing about the work

@@ -24,6 +24,7 @@ from ..names import positions
 from ..output import replacing
 from ..systems.library import DoublePendulum, Quadrotor3D, QuadrotorPlanar
 from ..systems.library.quadrotor_3d import rotor_thrusts
+from ..systems.runs import ON_TIME
 from ..systems.simulation import Simulation
 from ..systems.system import System
 from .style import literal
@@ -236,13 +237,18 @@ class _Motion:
         """The clipped inputs at which `model` moves as the simulated system does; `hover` if that is another model.
 
         A closed loop no longer has inputs, but the model is affine in them, and so they follow from its rates.
+        Inputs that are held are those of the last sample.
         """
         count = len(model.inputs)
-        if self._run is None or self._run.system.state_names != model.state_names:
+        if self._run is None or self._run.system.dt or self._run.system.state_names != model.state_names:
             return np.full((len(self.t), count), hover)
-        free, *pushed = (model(self._states, u) for u in np.eye(count + 1, count, -1))
+        states = self._states
+        if period := self._run.system.sample_time:
+            sampled = np.minimum(np.floor(self.t / period + ON_TIME) * period, self.t)
+            states = np.array(self._run.at(sampled).tolist()).reshape(states.shape)
+        free, *pushed = (model(states, u) for u in np.eye(count + 1, count, -1))
         effect = np.stack([rate - free for rate in pushed], -1)
-        rate = self._run.system(self._states, parameters=self._simulated)
+        rate = self._run.system(states, parameters=self._simulated)
         return (np.linalg.pinv(effect) @ (rate - free)[..., None])[..., 0]
 
 
