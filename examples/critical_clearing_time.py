@@ -45,8 +45,8 @@ def grid(shorted_bus=None, open_line=None):
     links = [((i + 1, i + 10), (1j * x, 0)) for i, x in enumerate(REACTANCE)]
     links += [((bus, 0), (1 / load, 0)) for bus, load in LOADS.items()]
     for ends, (impedance, charging) in [*BRANCHES.items(), *links]:
-        if ends != open_line:
-            Y[np.ix_(ends, ends)] += np.array([[1, -1], [-1, 1]]) / impedance + 1j * charging * np.eye(2)
+        series = 0 if ends == open_line else 1 / impedance  # as in the book's matrix, an open line's charging stays
+        Y[np.ix_(ends, ends)] += series * np.array([[1, -1], [-1, 1]]) + 1j * charging * np.eye(2)
     buses = [bus for bus in range(1, 10) if bus != shorted_bus]
     Y = Y[10:, 10:] - Y[10:, buses] @ np.linalg.solve(Y[np.ix_(buses, buses)], Y[buses, 10:])
 

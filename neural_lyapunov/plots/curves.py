@@ -9,15 +9,14 @@ from scipy.ndimage import median_filter
 from ..errors import LyapunovError, require_count, require_number
 from ..graph.arrays import as_points
 from ..proof.certificate import Certificate
-from ..systems.simulation import simulate
-from ..systems.stability import decay_rate
+from ..systems.runs import ON_TIME
 from ..systems.system import System
-from .flow import TIME_CONSTANTS
+from .paths import paths_at, settling_time, switched_paths
 from .shapes import require_region, scatter
 from .style import DASHES, FAINT, PALETTE, add_legend, axes, literal, set_title
 from .view import chosen_states
 
-SETTLED = 0.01  # of a trajectory's greatest distance from the fixed point
+INSTANTS = 500  # the most that a trajectory is drawn at
 RUNAWAY = 20  # times the size of the starts, beyond which a trajectory does not set the scale of the picture
 
 
@@ -34,66 +33,63 @@ def plot_trajectories(
 ) -> Any:
     """Draw simulated trajectories against time, in one colour for each state.
 
+    A map's steps are points. Disturbances jump at random between the ends of their bounds, anew for each start.
+
     Args:
         source: a system, or a Certificate for its system.
         starts: of shape (n,) or (N, n). For a Certificate the default is `count` random states inside its region.
+        seed: of those states, and of the disturbances.
         duration: the default is the time that the trajectories take to settle.
         states: those to show, by name, symbol or index. The default is all.
     """
     if not isinstance(source, Certificate | System):
         raise LyapunovError(f"source must be a Certificate or a System, not {type(source).__name__}.")
-    system = source.system if isinstance(source, Certificate) else source
+    system, domain = (source.system, source.domain) if isinstance(source, Certificate) else (source, None)
     shown = list(range(system.dim)) if states is None else chosen_states(states, system, "states")
-    caption = ""
+    captions, seed = [], require_count("seed", seed, 0)
     if starts is None:
         if not isinstance(source, Certificate):
             raise LyapunovError("starts must be given for a System. Only a Certificate has a region to draw them from.")
-        starts = scatter(
-            require_region(source, "source"), require_count("count", count), require_count("seed", seed, 0)
-        )
-        caption = "from random starts in the proved region"
+        starts = scatter(require_region(source, "source"), require_count("count", count), seed)
+        captions.append("from random starts in the proved region")
     starts = np.array(as_points(starts, system.dim, "starts").tolist(), float).reshape(-1, system.dim)
     if not len(starts):
         raise LyapunovError("starts must hold at least one state.")
-    duration = _settling_time(system, starts) if duration is None else require_number("duration", duration, above=0)
-    times = np.linspace(0, duration, 500)
-    paths = _paths(system, starts, times)
+    if duration is None:
+        duration = settling_time(system, domain, starts) * (2 if system.disturbances else 1)
+    times = _instants(system, duration := require_number("duration", duration, above=0))
+    if system.disturbances:
+        captions.append(f"{', '.join(map(str, system.disturbances))} switching at random within bounds")
+    paths = switched_paths(system, starts, times, seed) if system.disturbances else paths_at(system, starts, times)
+    stroke = {"linewidth": 0, "marker": "o", "markersize": 2.5} if system.dt else {"linewidth": 1.1}
 
     ax, entries = axes(ax), []
     for k, i in enumerate(shown):
         style = {"color": PALETTE[k % len(PALETTE)], "linestyle": DASHES[k // len(PALETTE) % len(DASHES)]}
         ax.axhline(system.fixed_point[i], color=FAINT, linewidth=0.6, zorder=1)
-        entries += ax.plot(times, paths[..., i].T, linewidth=1.1, alpha=0.85, label=system.state_names[i], **style)[:1]
+        entries += ax.plot(times, paths[..., i].T, alpha=0.85, label=system.state_names[i], **style | stroke)[:1]
     if (lost := _runaway(system, starts, paths)).any():
         kept = np.concatenate([starts, *paths[~lost], system.fixed_point[None]])[:, shown]
         if size := np.nanmax(kept) - np.nanmin(kept):
             ax.set_ylim(np.nanmin(kept) - size / 2, np.nanmax(kept) + size / 2)
-    ax.set(xlabel="time", xlim=(0, duration))
+    ax.set(xlabel="step" if system.dt is True else "time", xlim=(0, duration))
     literal(ax.set_ylabel(", ".join(system.state_names[i] for i in shown) if len(shown) <= 4 else "states"))
-    set_title(ax, system.name if title is None else title, caption)
+    set_title(ax, system.name if title is None else title, ", ".join(captions))
     if len(entries) > 1:
         add_legend(ax, entries, columns=6)
     return ax
 
 
-def _paths(system: System, starts: np.ndarray, times: np.ndarray) -> np.ndarray:
-    atol = 1e-9 * np.abs(np.nan_to_num(starts) - system.fixed_point).max() or 1e-10
-    return simulate(system, starts, times[-1], times=times, rtol=1e-6, atol=atol, max_steps=2000).states
+def _instants(system: System, duration: float) -> np.ndarray:
+    if not system.dt:
+        return np.linspace(0, duration, INSTANTS)
+    steps = np.floor(duration / system.period + ON_TIME)
+    return np.unique(np.linspace(0, steps, INSTANTS).round()) * system.period
 
 
 def _runaway(system: System, starts: np.ndarray, paths: np.ndarray) -> np.ndarray:
     """Which trajectories end early, or far from where any began."""
     return ~(np.abs(paths[:, -1] - system.fixed_point).max(1) <= RUNAWAY * np.abs(starts - system.fixed_point).max())
-
-
-def _settling_time(system: System, starts: np.ndarray) -> float:
-    """When the last trajectory that settles has done so; a few time constants if none does."""
-    system.require_closed_loop()
-    times = np.linspace(0, TIME_CONSTANTS / decay_rate(system), 600)
-    distances = np.abs(_paths(system, starts, times) - system.fixed_point).max(-1)
-    moving = ~(distances <= SETTLED * distances.max(1, keepdims=True))
-    moving = moving[~moving[:, -1]].any(0)
-    return float(times[moving].max() + times[1] if moving.any() else times[-1] / 6)
 
 
 def plot_history(history: Any, *, ax: Any = None, title: str | None = None) -> Any:

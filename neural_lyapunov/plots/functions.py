@@ -14,11 +14,13 @@ from ..graph.evaluation import Compiled
 from ..graph.terms import Program, Term, as_term, concat, variable
 from ..problem import Problem, matched
 from ..proof.certificate import Certificate
+from ..prover.extremes import corners
 from ..systems.change import change
 from ..systems.system import System
 from ..theorems.inequality import Inequality
 from ..workflows.certify import closed, program_of
 from .outline import Grid, Test, trace
+from .sets import draw_attractor, draw_cuts
 from .shapes import NODES, region_outline, require_region
 from .style import INK, add_legend, axes, fill
 from .view import View
@@ -48,15 +50,39 @@ class _Subject:
         self.view = View(self.V.system, plane, at, limits=limits)
         self.view.require_meeting(self.domain)
         self.window = self.view.window(self.domain)
+        self._corners = corners(self.V.system, self.V.system.disturbances)
 
-    def finish(self, ax: Any, title: str | None, *entries: Artist) -> Any:
-        """Add the region's contour, the labels and the legend."""
+    def change_at(self, x: Term) -> tuple[Term, Term]:
+        """V and its change, for the parameters that are the second input."""
+        system = self.V.system
+        (motion,) = system.motion.program(x, variable(1, len(system.parameters)), as_term([]))
+        return change(self.V.program, x, motion, discrete=system.discrete)
+
+    def at_corners(self, term: Term) -> Callable[[np.ndarray], np.ndarray]:
+        """Its values at states, along a new first axis for the corners of the disturbances' bounds."""
+        compiled = Compiled(Program([term]))
+        return lambda x: np.array([compiled.at(x, row) for row in self._corners])
+
+    def worst_change(self) -> Callable[[np.ndarray], np.ndarray]:
+        self.V.system.require_closed_loop()
+        changes = self.at_corners(self.change_at(variable(0, self.V.system.dim))[1])
+        return lambda x: changes(x)[..., 0].max(0)
+
+    @property
+    def worst_case(self) -> str:
+        names = ", ".join(map(str, self.V.system.disturbances))
+        return names and f"at the worst ends of the bounds of {names}"
+
+    def finish(self, ax: Any, title: str | None, *entries: Artist, note: str = "") -> Any:
+        """Add the region's contour, the cuts, the labels and the legend."""
         if self.region is not None:
             outline, transform = region_outline(self.region, self.view), self.view.transform(ax)
             entries = (*entries, fill(ax, outline, INK, 0.0, "proved region", edge=1.3, transform=transform, zorder=4))
+            entries = (*entries, *draw_attractor(ax, self.region, self.view, opacity=0.0))
+        entries = (*entries, *draw_cuts(ax, self.domain, self.view, self.window))
         if not self.view.is_line:
             self.view.mark_fixed_point(ax)
-        self.view.label(ax, self.window, title)
+        self.view.label(ax, self.window, title, note)
         if entries:
             add_legend(ax, entries)
         return ax
@@ -103,9 +129,13 @@ def plot_derivative(
     limits: Any = None,
     title: str | None = None,
 ) -> Any:
-    """Draw V̇ along the system: blue where it is negative and red where it is positive. See `plot_function`."""
+    """Draw V̇ along the system: blue where it is negative and red where it is positive. See `plot_function`.
+
+    In discrete time it is V(x⁺) − V(x). Under disturbances it is the greatest at the corners of their bounds.
+    """
     subject = _Subject(V, domain, system, region, plane, at, limits)
-    return _draw_values(subject, subject.V.derivative, r"$\dot V$", ax, title, surface, signed=True)
+    name = "$V(x^+) - V(x)$" if subject.V.system.discrete else r"$\dot V$"
+    return _draw_values(subject, subject.worst_change(), name, ax, title, surface, signed=True)
 
 
 def plot_conditions(
@@ -123,10 +153,11 @@ def plot_conditions(
     """Colour the domain green where the conditions hold and red where they fail, at sampled points. It proves nothing.
 
     The conditions are V > V(x0) and V̇ < 0. If `domain` is a Problem they are the inequalities that its spec declares,
-    and the part where an RoA-aware one asks for nothing is grey. The arguments are `plot_function`'s.
+    and the part where an RoA-aware one asks for nothing is grey. V̇ is as in `plot_derivative`, and so are the
+    arguments.
     """
     subject = _Subject(V, domain, system, region, plane, at, limits)
-    fails, exempt = _plain(subject.V) if subject.problem is None else _declared(subject.V, subject.problem)
+    fails, exempt = _plain(subject) if subject.problem is None else _declared(subject, subject.problem)
     ax, view, grid = axes(ax), subject.view, Grid.over(subject.window, NODES)
 
     def shade(test: Test, color: str, label: str, **style: Any) -> list[Artist]:
@@ -139,34 +170,30 @@ def plot_conditions(
     entries += shade(fails, FAILS, "conditions fail", hatch="///", edgecolor="#8c2a11", linewidth=1.5)
     if view.is_line:
         _graph(ax, subject, subject.V, "$V$")
-    return subject.finish(ax, title, *entries)
+    return subject.finish(ax, title, *entries, note=subject.worst_case)
 
 
-def _plain(V: StateFunction) -> tuple[Test, None]:
-    x0 = V.system.fixed_point
-    return lambda x: ~((V(x) > V(x0)) & (V.derivative(x) < 0)) & (x != x0).any(-1), None
+def _plain(subject: _Subject) -> tuple[Test, None]:
+    V, rate, x0 = subject.V, subject.worst_change(), subject.V.system.fixed_point
+    return lambda x: ~((V(x) > V(x0)) & (rate(x) < 0)) & (x != x0).any(-1), None
 
 
-def _declared(V: StateFunction, problem: Problem) -> tuple[Test, Test]:
+def _declared(subject: _Subject, problem: Problem) -> tuple[Test, Test]:
     """Tests for where a declared inequality fails, and for where the premise of one is false."""
-    system = V.system
+    system = subject.V.system
     stated = [Inequality.of(condition, system.dim) for condition in problem.spec.conditions if condition.checked]
     if not stated or None in stated:
         raise LyapunovError(
             "The problem's spec states no inequality to draw. Pass its domain, for V > V(x0) and V̇ < 0."
         )
-
-    def at(x: Term) -> tuple[Term, Term]:
-        return change(V.program, x, system.field(x))
-
     x, x0 = variable(0, system.dim), as_term(system.fixed_point)
-    programs = [Compiled(Program([concat(each.terms(x, x0, at))])) for each in stated if each]
+    programs = [subject.at_corners(concat(each.terms(x, x0, subject.change_at))) for each in stated if each]
 
     def fails(states: np.ndarray) -> np.ndarray:
-        excesses = (program.at(states) for program in programs)
-        return np.any([~(e[..., 0] <= 0) & ~(e[..., 1:] > 0).any(-1) for e in excesses], axis=0)
+        excesses = (program(states) for program in programs)
+        return np.any([~(e[..., 0] <= 0) & ~(e[..., 1:] > 0).any(-1) for e in excesses], axis=(0, 1))
 
-    return fails, lambda states: np.any([(program.at(states)[..., 1:] > 0).any(-1) for program in programs], axis=0)
+    return fails, lambda states: np.any([(each(states)[..., 1:] > 0).any(-1).all(0) for each in programs], axis=0)
 
 
 def _graph(ax: Any, subject: _Subject, function: Callable[[np.ndarray], np.ndarray], name: str) -> None:
@@ -185,12 +212,12 @@ def _draw_values(
     surface: bool,
     signed: bool,
 ) -> Any:
-    view = subject.view
+    view, note = subject.view, subject.worst_case if signed else ""
     if view.is_line:
         if surface:
             raise LyapunovError("surface=True needs two states, and the system has one.")
         _graph(ax := axes(ax), subject, function, name)
-        return subject.finish(ax, title)
+        return subject.finish(ax, title, note=note)
     nodes = view.mesh(subject.domain, 81 if surface else NODES)
     x = view.states(nodes)
     values = np.ma.masked_invalid(np.where(subject.domain.contains(x), function(x), np.nan))
@@ -207,12 +234,12 @@ def _draw_values(
         ax.locator_params(nbins=5)
         ax.set_zlabel(name)
         ax.set_box_aspect(None, zoom=0.9)
-        view.label(ax, subject.window, title)
+        view.label(ax, subject.window, title, note)
         return ax
     bands = ax.contourf(across, up, values.clip(levels[0], levels[-1]), levels, colors=colors)
     bar = ax.figure.colorbar(bands, ax=ax, ticks=levels, format=lambda level, _: f"{level:g}".replace("-", "−"))
     bar.ax.set_title(name, fontsize="medium")
-    return subject.finish(ax, title)
+    return subject.finish(ax, title, note=note)
 
 
 def _bands(values: np.ndarray, signed: bool) -> tuple[np.ndarray, np.ndarray]:

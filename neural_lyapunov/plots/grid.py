@@ -9,6 +9,7 @@ from matplotlib.patches import Patch
 
 from ..meta import grid_check
 from .functions import FAILS, HOLDS
+from .sets import draw_cuts
 from .shapes import region_outline
 from .style import BLUE, INK, add_legend, axes, fill
 from .view import View
@@ -43,6 +44,7 @@ def plot_grid_check(
     colors = ListedColormap([_KINDS.get(kind, ("none",))[0] for kind in range(4)])
     ax.pcolormesh(*edges, kinds, cmap=colors, vmin=0, vmax=3, transform=view.transform(ax), rasterized=True)
     entries: list[Any] = [Patch(color=color, label=text) for kind, (color, text) in _KINDS.items() if kind in kinds]
+    entries += draw_cuts(ax, domain, view, window)
     outline = region_outline(region, view)
     entries.append(fill(ax, outline, INK, 0.0, "proved region", edge=1.3, transform=view.transform(ax), zorder=4))
     view.label(ax, window, title)

@@ -7,13 +7,17 @@ import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
+from sympy.logic.boolalg import Boolean
 
 from ..errors import LyapunovError
 from ..proof.certificate import Certificate
+from ..sets.cuts import as_set
 from ..sets.domains import Domain
+from ..sets.ellipsoid import Ellipsoid
 from .flow import draw_basin, draw_flow
+from .sets import draw_attractor, draw_cuts, draw_starts
 from .shapes import region_outline, require_region
-from .style import BLUE, DASHES, PALETTE, add_legend, axes, fill, literal
+from .style import BLUE, DASHES, PALETTE, add_legend, axes, fill
 from .view import View
 
 SMALL = 0.2  # an axis is magnified if the regions take up less than this part of the domain along it
@@ -29,9 +33,12 @@ def plot_region(
     limits: Any = None,
     flow: bool | None = None,
     basin: bool | None = None,
+    include: Domain | Ellipsoid | Boolean | None = None,
     title: str | None = None,
 ) -> Any:
     """Draw a proved region over the phase portrait and the simulated basin of attraction.
+
+    The domain's cuts are hatched, and an attractor is shaded.
 
     Args:
         ax: the axes to draw in. The default is those of a new pyplot figure.
@@ -42,6 +49,7 @@ def plot_region(
         flow: whether to draw the phase portrait. By default it is drawn for one or two states; in a slice, its lines
             follow f's components in the plane and are not trajectories.
         basin: whether to simulate the basin. By default it is, except for a projection.
+        include: a set of starts to outline, as `find_roa` takes it.
         title: in the place of the system's name.
     """
     region = require_region(certificate, "certificate")
@@ -49,17 +57,20 @@ def plot_region(
     view.require_meeting(region.domain)
     if view.projected and (flow or basin):
         raise LyapunovError("flow and basin need a slice: a point of a projection stands for many states.")
+    starts = None if include is None else as_set("include", include, region.domain, region.system.state_names)
     ax, outline = axes(ax), region_outline(region, view)
     window = _window(view, [region.domain], [outline])
     style = {"facecolor": "#c3e0f3", "transform": view.transform(ax), "zorder": 1}
     entries: list[Artist] = [fill(ax, outline, BLUE, 1.0, _label("proved region", outline), edge=1.3, **style)]
+    entries += draw_attractor(ax, region, view)
+    entries += [] if starts is None else draw_starts(ax, starts, region.domain, view)
     if not view.projected if basin is None else basin:
         entries += draw_basin(ax, region, view, window)
     if not view.hidden if flow is None else flow:
         draw_flow(ax, view, window)
-    if view.is_line:
-        literal(ax.set_ylabel(f"d{region.system.state_names[0]}/dt"))
-    entries += view.outline_domain(ax, region.domain, window)
+    elif view.is_line:
+        ax.set_yticks([])
+    entries += [*draw_cuts(ax, region.domain, view, window), *view.outline_domain(ax, region.domain, window)]
     view.mark_fixed_point(ax)
     view.label(ax, window, title)
     add_legend(ax, entries)
@@ -79,7 +90,7 @@ def plot_regions(
 ) -> Any:
     """Compare regions with the same states, given as a list or as a dict by label. The legend has their volumes.
 
-    The first supplies the fixed point, the domain's outline and the phase portrait. The options are `plot_region`'s.
+    The first supplies the fixed point, the domain and the phase portrait. The options are `plot_region`'s.
     """
     if isinstance(certificates, list | tuple):
         certificates = {f"region {i + 1}": region for i, region in enumerate(certificates)}
@@ -108,7 +119,9 @@ def plot_regions(
     if not view.is_line:
         view.mark_fixed_point(ax)
     view.label(ax, window, title)
-    add_legend(ax, [*entries, *view.outline_domain(ax, first.domain, window)])
+    add_legend(
+        ax, [*entries, *draw_cuts(ax, first.domain, view, window), *view.outline_domain(ax, first.domain, window)]
+    )
     return ax
 
 

@@ -1,8 +1,9 @@
-"""A proved region in a view: its slice or its projection, however small or thin it is beside its domain."""
+"""A set of states in a view: its slice or its projection, however small or thin it is beside its domain."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,12 +13,23 @@ from scipy.ndimage import map_coordinates, uniform_filter
 from ..errors import LyapunovError
 from ..proof.certificate import Certificate
 from ..sets.domains import Ball, Domain
+from ..sets.ellipsoid import Ellipsoid
 from ..systems.system import System
 from .outline import Grid, Test, trace_within
 from .view import View
 
 NODES = 200  # along each side of the grid on which a region is traced
 WITNESSES = 33  # along each side of the grid on which a projection's hidden states are optimised
+
+
+class Body(NamedTuple):
+    """A set, with random states of it. The rest helps a projection to find, over a point, a state that it holds."""
+
+    contains: Test
+    domain: Domain
+    cloud: np.ndarray
+    V: Callable[[np.ndarray], np.ndarray] | None = None
+    ellipsoid: Ellipsoid | None = None
 
 
 def require_region(region: Any, argument: str, system: System | None = None) -> Certificate:
@@ -33,30 +45,39 @@ def require_region(region: Any, argument: str, system: System | None = None) -> 
 
 def scatter(region: Certificate, count: int = 512, seed: int = 0) -> np.ndarray:
     """Random states in the region, close to uniform, of shape (count, n)."""
-    random, center, size = np.random.default_rng(seed), region.system.fixed_point, max(count, 512)
-    x = region.domain.sample(size, torch.Generator().manual_seed(int(random.integers(2**62)))).numpy()
+    return walked(region.contains, region.domain, region.system.fixed_point, count, seed)
+
+
+def walked(contains: Test, domain: Domain, center: np.ndarray, count: int = 512, seed: int = 0) -> np.ndarray:
+    """The same for any set that holds the states near `center`."""
+    random, size = np.random.default_rng(seed), max(count, 512)
+    x = domain.sample(size, torch.Generator().manual_seed(int(random.integers(2**62)))).numpy()
     for _ in range(200):
-        if (inside := region.contains(x)).all():
+        if (inside := contains(x)).all():
             break
         x[~inside] = center + 0.7 * (x[~inside] - center)
     # A random walk whose steps are differences between the points, so that they take on the region's shape.
     for _ in range(20 * len(center)):
         others = x[random.permutation(size)] - x[random.permutation(size)]
         moved = x + random.random((size, 1)) * 2 / np.sqrt(len(center)) * others
-        x = np.where(region.contains(moved)[:, None], moved, x)
+        x = np.where(contains(moved)[:, None], moved, x)
     return x[:count]
 
 
 def region_outline(region: Certificate, view: View) -> Path:
     """The region in the view. Every vertex stands for a state that the certificate contains."""
-    cloud, window = scatter(region), view.window(region.domain)
-    fitted = _grid_around(cloud, view)
+    return body_outline(Body(region.contains, region.domain, scatter(region), region.V, region.ellipsoid), view)
+
+
+def body_outline(body: Body, view: View, window: np.ndarray | None = None) -> Path:
+    """`window` is that of the picture, if the body's own domain does not give it."""
+    fitted, window = _grid_around(body.cloud, view), view.window(body.domain) if window is None else window
     for growth in (1, 2, 4, 8):  # until the grid's border is clear of the region
         grid = Grid(fitted.corner - (growth - 1) / 2 * fitted.sides.sum(0), growth * fitted.sides, NODES)
         # A grid that is fitted to the region pays off only if it is much the smaller.
         if whole := abs(np.linalg.det(grid.sides)) > np.ptp(window, axis=0).prod() / 2:
             grid = Grid.over(window, NODES)
-        test = _shadow(region, view, cloud, grid) if view.projected else lambda p: region.contains(view.states(p))
+        test = _shadow(body, view, grid) if view.projected else lambda p: body.contains(view.states(p))
         mask = test(grid.nodes)
         rims = [mask[:, [0, -1]]] if view.is_line else [mask[:, [0, -1]], mask[[0, -1]]]
         if whole or not any(rim.any() for rim in rims):
@@ -83,19 +104,19 @@ def _grid_around(cloud: np.ndarray, view: View) -> Grid:
     return Grid(middle - reach.sum(0), 2 * reach, NODES)
 
 
-def _shadow(region: Certificate, view: View, cloud: np.ndarray, grid: Grid) -> Test:
+def _shadow(body: Body, view: View, grid: Grid) -> Test:
     """Whether a state of the region is found over each point. A poor search makes the projection smaller, never larger.
 
     The states that are tried are those of least V, interpolated between the nodes of a coarse grid or taken from the
     nodes around the point, and the state nearest the middle of the ellipsoid.
     """
     coarse, shown, hidden = replace(grid, size=WITNESSES), view.shown, view.hidden
-    lowest, ellipsoid = _lowest(region, view, cloud, coarse.nodes), region.ellipsoid
+    lowest, ellipsoid = _lowest(body, view, coarse.nodes), body.ellipsoid
 
     def holds(points: np.ndarray, rest: np.ndarray) -> np.ndarray:
         x = view.states(points)
         x[..., hidden] = rest
-        return region.contains(_into(region.domain, x, hidden))
+        return body.contains(_into(body.domain.base, x, hidden))
 
     fruitful = holds(coarse.nodes, lowest)
 
@@ -116,21 +137,27 @@ def _shadow(region: Certificate, view: View, cloud: np.ndarray, grid: Grid) -> T
     return test
 
 
-def _lowest(region: Certificate, view: View, cloud: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """For each node, hidden states in the domain at which V is least, by a random search with adaptive steps."""
-    hidden, mean, random = view.hidden, cloud.mean(0), np.random.default_rng(0)
+def _lowest(body: Body, view: View, nodes: np.ndarray) -> np.ndarray:
+    """For each node, hidden states in the domain at which V is least, by a random search with adaptive steps.
+
+    Without a V, they are those that the cloud makes likeliest.
+    """
+    hidden, cloud, mean, random = view.hidden, body.cloud, body.cloud.mean(0), np.random.default_rng(0)
     slopes, spread = _conditional(cloud, hidden, view.shown)
+    likeliest = mean[hidden] + (nodes - mean[view.shown]) @ slopes
+    if (V := body.V) is None:
+        return likeliest
     x, values, stride = view.states(nodes), np.full(nodes.shape[:2], np.inf), np.ones((*nodes.shape[:2], 1))
 
     def attempt(rest: np.ndarray) -> np.ndarray:
         moved = x.copy()
         moved[..., hidden] = rest
-        tried = region.V(_into(region.domain, moved, hidden))
-        better = tried < values
+        tried = V(_into(body.domain.base, moved, hidden))
+        better = (tried < values) & (body.domain.contains(moved) if body.domain.cuts else True)
         x[better], values[better] = moved[better], tried[better]
         return better[..., None]
 
-    attempt(mean[hidden] + (nodes - mean[view.shown]) @ slopes)
+    attempt(likeliest)
     for state in cloud[:16]:
         attempt(state[hidden] + (nodes - state[view.shown]) @ slopes)
     for step in range(40 + 25 * len(hidden)):

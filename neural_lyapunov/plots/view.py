@@ -89,7 +89,7 @@ class View:
 
     def mesh(self, domain: Domain, size: int) -> np.ndarray:
         """Points of shape (size, size, 2) over the window. For a whole ball they are polar, and end at its rim."""
-        if not isinstance(domain, Ball) or self.limits is not None:
+        if not isinstance(domain := domain.base, Ball) or self.limits is not None:
             return Grid.over(self.window(domain), size).nodes
         radii, angles = np.linspace(0, 1 - 1e-7, size) * self._radius(domain), np.linspace(0, 2 * np.pi, size)
         return domain.center[self.shown] + radii[:, None, None] * np.c_[np.cos(angles), np.sin(angles)]
@@ -99,7 +99,7 @@ class View:
         return float(np.sqrt(max(ball.radius**2 - depth, 0)))
 
     def require_meeting(self, domain: Domain) -> None:
-        if self.held and not domain.contains(self.states(domain.center[self.shown])):
+        if self.held and not domain.base.contains(self.states(domain.center[self.shown])):
             raise LyapunovError(f"at puts the {self.caption} outside the domain, {domain!r}.")
 
     @property
@@ -116,23 +116,31 @@ class View:
     def transform(self, ax: Any) -> Any:
         return ax.get_xaxis_transform() if self.is_line else ax.transData
 
-    def label(self, ax: Any, window: np.ndarray, title: str | None) -> None:
+    def label(self, ax: Any, window: np.ndarray, title: str | None, note: str = "") -> None:
         """Name the axes after the states, and set their limits."""
         for i, axis, limits in zip(self.shown, "xy", window.T, strict=False):
             literal(getattr(ax, f"set_{axis}label")(self.system.state_names[i]))
             ax.set(**{f"{axis}lim": limits})
-        set_title(ax, self.system.name if title is None else title, self.caption)
+        set_title(ax, self.system.name if title is None else title, self.caption, note)
 
     def mark_fixed_point(self, ax: Any) -> None:
+        """With one state it lies on the zero line, or in a discrete system on the diagonal."""
         point = self.system.fixed_point
         if (self.origin == point).all():
-            ax.plot(*[*point[self.shown], 0][:2], "o", color=INK, markersize=5, markeredgecolor="white", zorder=5)
+            ax.plot(
+                *[*point[self.shown], point[0] * self.system.discrete][:2],
+                "o",
+                color=INK,
+                markersize=5,
+                markeredgecolor="white",
+                zorder=5,
+            )
 
     def outline_domain(self, ax: Any, domain: Domain, window: np.ndarray) -> Sequence[Artist]:
         """Draw the edge of the domain, unless the frame of the picture is that edge or lies within it."""
         style: dict[str, Any] = {"fill": False, "edgecolor": FAINT, "linestyle": "--", "label": "domain", "zorder": 3}
         low, high = self.corners(domain.lower[self.shown], domain.upper[self.shown])
-        if isinstance(domain, Ball) and not self.is_line:
+        if isinstance(domain := domain.base, Ball) and not self.is_line:
             center, radius = domain.center[self.shown], self._radius(domain)
             visible = np.linalg.norm(np.abs(window - center).max(0)) > radius
             return [ax.add_artist(Circle(tuple(center), radius, **style))] if visible else []
