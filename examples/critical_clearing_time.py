@@ -65,7 +65,7 @@ def fault_on():
 
 
 def simulated_clearing_time(path):
-    """The last time of clearing after which a simulation returns to the equilibrium, by bisection."""
+    """The last time of clearing after which no machine slips a pole in 15 simulated seconds, by bisection."""
     system, low, high = CLEARED.system, 0, len(path) - 1
 
     def slips(index, t, before, after, dt):
@@ -78,32 +78,25 @@ def simulated_clearing_time(path):
     return TIMES[low]
 
 
-def around(states):
-    """An ellipsoid that holds these states, and little else."""
-    middle, spread = states.mean(0), np.cov(states.T) + np.diag(0.003 * CLEARED.domain.half_width) ** 2
-    P = np.linalg.inv(spread)
-    return nl.Ellipsoid(middle, P / (((states - middle) @ P) * (states - middle)).sum(1).max())
-
-
 def proved_clearing_time(roa, path):
-    """The last time up to which the path stays in the region; None if it starts outside."""
-    within = TIMES[np.cumprod(roa.contains(path)).astype(bool)]
-    return within[-1] if len(within) else None
+    """The last time up to which the path stays in the region; −∞ if it starts outside."""
+    return TIMES[np.cumprod(roa.contains(path)).astype(bool)].max(initial=-np.inf)
 
 
-def prove(path, aim, effort=1.0, seed=0):
-    """A region that is trained to hold the path up to the time `aim`, and not for its volume."""
-    return nl.find_roa(CLEARED.system, CLEARED.domain, include=around(path[aim >= TIMES]), effort=effort, seed=seed)
+def prove(effort=1.0, seed=0):
+    """The region knows nothing of the fault, so it serves every fault that is cleared by opening this line."""
+    return nl.find_roa(CLEARED.system, CLEARED.domain, effort=effort, seed=seed)
 
 
 if __name__ == "__main__":
-    path = fault_on()
-    critical = simulated_clearing_time(path)
-    roa = prove(path, aim=critical)
+    roa, path = prove(), fault_on()
+    safe, critical = proved_clearing_time(roa, path), simulated_clearing_time(path)
     print(roa)
-    print(f"Safe to clear at any time up to {proved_clearing_time(roa, path)} s: the simulated path is in the region.")
-    print(f"The critical clearing time, by simulation alone, is {critical:.4f} s.")
+    print(f"The simulated fault stays in the proved region, so that it is safe to clear, for {safe:.4f} s.")
+    print(f"By simulation alone, the critical clearing time is {critical:.4f} s.")
 
     ax = roa.plot(plane=("d2", "w2"), project=True)
-    ax.plot(*path[critical >= TIMES][:, [0, 2]].T, color="black")
+    d2, _, w2, _ = path[: TIMES.searchsorted(safe) + 1].T
+    ax.plot(d2, w2, "o-", color="black", markevery=[-1])
+    ax.annotate(f"the fault, after {safe:.3f} s", (d2[-1], w2[-1]), (8, 4), textcoords="offset points")
     plt.show()

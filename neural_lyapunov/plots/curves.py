@@ -74,7 +74,7 @@ def plot_trajectories(
             ax.set_ylim(np.nanmin(kept) - size / 2, np.nanmax(kept) + size / 2)
     ax.set(xlabel="step" if system.dt is True else "time", xlim=(0, duration))
     literal(ax.set_ylabel(", ".join(system.state_names[i] for i in shown) if len(shown) <= 4 else "states"))
-    set_title(ax, system.name if title is None else title, ", ".join(captions))
+    set_title(ax, system.name if title is None else title, *captions)
     if len(entries) > 1:
         add_legend(ax, entries, columns=6)
     return ax

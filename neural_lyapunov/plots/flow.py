@@ -9,7 +9,7 @@ from matplotlib.artist import Artist
 from ..proof.certificate import Certificate
 from ..systems.simulation import simulate
 from .outline import Grid, trace
-from .paths import allowed_steps, horizon
+from .paths import allowed_steps, patience
 from .style import FAINT, INK, fill, literal
 from .view import View
 
@@ -88,7 +88,7 @@ def fates(region: Certificate, starts: np.ndarray) -> np.ndarray:
         return torch.from_numpy(arrived[which] | (np.abs(x - domain.center) > FAR * domain.half_width).any(1))
 
     if len(pending):
-        duration, longest = horizon(system, domain), system.period / 3 if system.hold else np.inf
+        duration, longest = patience(system, domain), system.period / 3 if system.hold else np.inf
         limits = {"max_step": longest, "max_steps": allowed_steps(system, duration, 400), "watch": watch}
         simulate(system, flat[pending], duration, rtol=1e-6, atol=1e-7 * domain.half_width, **limits)
     return np.where(arrived, np.where(left, RETURNS, STAYS), LOST).reshape(starts.shape[:-1])

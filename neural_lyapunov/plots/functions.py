@@ -238,7 +238,10 @@ def _draw_values(
         return ax
     bands = ax.contourf(across, up, values.clip(levels[0], levels[-1]), levels, colors=colors)
     bar = ax.figure.colorbar(bands, ax=ax, ticks=levels, format=lambda level, _: f"{level:g}".replace("-", "−"))
-    bar.ax.set_title(name, fontsize="medium")
+    if signed and view.system.discrete:  # the name is too long to stand over the bar
+        bar.set_label(name)
+    else:
+        bar.ax.set_title(name, fontsize="medium")
     return subject.finish(ax, title, note=note)
 
 

@@ -4,22 +4,28 @@ import math
 
 import numpy as np
 
-from ..prover.targets import pace
+from ..prover.targets import likely_sketch, pace
 from ..sets.domains import Domain
 from ..systems.runs import ON_TIME
 from ..systems.simulation import simulate
 from ..systems.stability import decay_rate
 from ..systems.system import System
 
-TIME_CONSTANTS = 30  # of the slowest mode, after which a start that has not arrived counts as lost
+TIME_CONSTANTS = 30  # of the slowest mode
 SETTLED = 0.01  # of a trajectory's greatest distance from the fixed point
-MOST_STEPS = 20_000  # that the periods of a discrete system add to a simulation's allowance
+MOST_STEPS = 4000  # that the periods of a discrete system add to a simulation's allowance
 SWITCHES = 40  # the instants at which a random disturbance may change
 
 
 def horizon(system: System, domain: Domain | None) -> float:
     """The time in which a trajectory that settles has done so. A flat equilibrium has a pace only on a domain."""
     return TIME_CONSTANTS * system.period / (decay_rate(system) if domain is None else pace(system, domain))
+
+
+def patience(system: System, domain: Domain) -> float:
+    """How long a start may take to reach a region. Near a flat equilibrium the motion slows without end."""
+    flat = (sketch := likely_sketch(system, domain)) is not None and sketch.rate is not None
+    return horizon(system, domain) * (1e6 if flat else 1)
 
 
 def allowed_steps(system: System, duration: float, least: int) -> int:
