@@ -26,6 +26,7 @@ from .switching import SYMPY_CANNOT, inputs_of, reading
 
 HIGHEST_ORDER = 12
 LONGEST = 20_000  # numbers, names and signs in a formula that sympy is asked to expand
+HIGHEST_DEGREE, MOST_MONOMIALS = 100, 50_000  # of such a formula, once it is expanded
 SCALE = sp.Symbol("rho", positive=True)
 
 
@@ -46,6 +47,22 @@ class Quotient(Bound):
 
     def terms(self) -> tuple[Term, Cover]:
         return self.objective, self.cover
+
+
+def _can_expand(program: Program, unknowns: int) -> bool:
+    """A short formula may have a vast expansion, and no deadline stops sympy."""
+
+    def degree(node: Node, *args: float) -> float:
+        if node.op == "constant":
+            return 0.01  # its powers are written out too
+        if node.op == "pow":
+            return math.inf
+        if node.op == "mul":
+            return sum(args)
+        return max(args) * (2 if node.op == "square" else max(1, abs(node.data)) if node.op == "power" else 1)
+
+    highest = max(program.fold(degree, [1.0] * len(inputs_of(program))))
+    return highest <= HIGHEST_DEGREE and math.comb(int(highest) + unknowns, unknowns) <= MOST_MONOMIALS
 
 
 def _scale_outside(e: sp.Expr) -> sp.Expr:
@@ -116,7 +133,7 @@ def quotient(asked: Vanishing) -> Quotient | None:
     dynamics, n = asked.dynamics, asked.dynamics.dim
     if dynamics.held is not None or written_length(dynamics.program) + written_length(asked.function) > LONGEST:
         return None
-    if asked.homogeneous and (dynamics.discrete or set(asked.weights) != {1}):
+    if min(asked.weights) < 1 or (asked.homogeneous and (dynamics.discrete or set(asked.weights) != {1})):
         return None
     try:
         return _quotient(asked, list(sp.symbols(f"v:{n + len(dynamics.ends)}", real=True)))
@@ -128,9 +145,14 @@ def _quotient(asked: Vanishing, symbols: list[sp.Symbol]) -> Quotient | None:
     dynamics, shape, n, modes = asked.dynamics, asked.ellipsoid, asked.dynamics.dim, np.array(asked.modes)
     z = variable(0, len(symbols) + 2)
     rho, part, ranges = (1 + z[-2]) * 0.5, (1 + z[-1]) * 0.5, dynamics.parameters(z)
-    # At ρ = 1 the cube holds the ellipsoid, about the centre as it is read too.
+    state, values = variable(0, n), variable(1, len(dynamics.ends))
+    (motion,) = dynamics.program(state, values)
+    local = motion if asked.homogeneous else change(asked.function, state, motion, discrete=dynamics.discrete)[1]
+    if not _can_expand(Program([motion, local]), len(symbols)):
+        return None
+    # At ρ = 1 the cube holds the ellipsoid, about the centre as it is read too, and though squares underflow in a norm.
     slack = 1e-14 * np.abs(modes) @ (np.abs(shape.center) + shape.radius * np.abs(shape.inverse).sum(1))
-    v = z[:n] * (shape.radius * np.linalg.norm(modes @ shape.inverse, axis=1) * WIDER + slack)
+    v = z[:n] * (shape.radius * (np.linalg.norm(modes @ shape.inverse, axis=1) + 1e-150) * WIDER + slack)
     inverse = sp.Matrix([[reading(entry) for entry in row] for row in asked.modes]).inv()
     offsets = inverse * sp.Matrix([SCALE**weight * s for weight, s in zip(asked.weights, symbols, strict=False)])
     point = [reading(entry) + offset for entry, offset in zip(shape.center.tolist(), offsets, strict=True)]
@@ -140,20 +162,14 @@ def _quotient(asked: Vanishing, symbols: list[sp.Symbol]) -> Quotient | None:
     def written(*terms: Term) -> list[sp.Expr]:
         return [e for column in to_sympy(Program(terms), [point, symbols[n:]], reading) for e in column]
 
-    state, values = variable(0, n), variable(1, len(dynamics.ends))
-    (motion,), others = dynamics.program(state, values), concat([v, ranges])
     if not all(is_zero(e.subs(SCALE, 0)) for e in written(motion)):
         return None
+    if (divided := _divided(written(local), symbols, rho, part, concat([v, ranges]))) is None:
+        return None
     if asked.homogeneous:
-        if (rates := _divided(written(motion), symbols, rho, part, others)) is None:
-            return None
-        (value,), (rate,) = differentiate(
-            Program([homogeneous_function(asked.function, shape.matrix, state)]), [direction], [rates]
-        )
+        W = Program([homogeneous_function(asked.function, shape.matrix, state)])
+        (value,), (rate,) = differentiate(W, [direction], [divided])
     else:
-        local = change(asked.function, state, motion, discrete=dynamics.discrete)[1]
-        if (divided := _divided(written(local), symbols, rho, part, others)) is None:
-            return None
         (value,), rate = asked.function(x), divided
     # sympy may have cancelled a pole or a jump, so the dynamics must be defined as they are written.
     rate = provided_defined(rate, value, dynamics.program(x, ranges)[0])

@@ -31,6 +31,7 @@ from .volume import NEIGHBOURHOOD, exponential_text
 
 WHOLE_DOMAIN = 0.999  # a region with this part of the domain's volume is not worth improving
 MOST_CHECK_WORK = 3600.0  # whatever a file says that its proof took
+OUT_OF_TIME = Verdict("undecided", "The budget ran out before the claim was proved; raise time_limit.")
 
 
 def rounded_down(value: float, digits: int = 6) -> str:
@@ -123,7 +124,8 @@ class Certificate(ProvedSet):
     def rate(self) -> float | None:
         """A k > 0 with V̇ ≤ −k·V and V > 0 in the region outside its `neighbourhood`; None if none is proved.
 
-        It is proved when it is first asked for. To have a faster one, give `find_roa` an `ExponentialStability`.
+        For a map or a held input, V̇ is the change of V in one step. It is proved when it is first asked for. To have a
+        faster one, give `find_roa` an `ExponentialStability`.
         """
         from ..prover.timing import Timer
 
@@ -157,18 +159,25 @@ class Certificate(ProvedSet):
         """None if trajectories converge to the equilibrium. Else the small set that they enter and never leave."""
         return None if (points := self._proved().attractor) is None else Attractor(points)
 
-    def covers(self, states: Domain | Ellipsoid | Boolean, *, effort: float = 1.0) -> Verdict:
+    def covers(
+        self, states: Domain | Ellipsoid | Boolean, *, effort: float = 1.0, time_limit: float | None = None
+    ) -> Verdict:
         """Whether all of a set lies in the region. If not, the verdict's `counterexample` is a state that does not.
 
         Args:
             states: a `Box`, a `Ball` or an `Ellipsoid`, which may be cut by others; or a sympy inequality, which stands
                 for the part of the domain in which it holds.
             effort: scales the work allowed.
+            time_limit: a cap in seconds, after which the verdict is "undecided". It does not count the check that a
+                loaded certificate needs first.
         """
         claim, checker = self._proved(), Checker()
         given = as_set("states", states, self.domain, self.system.state_names)
-        budget = Budget(require_number("effort", effort, above=0) * self._allowance)
-        failure = checker.first_failure(inclusion(claim, checker.setting_of(claim), given), given, budget)
+        with proving(self._allowance, effort, time_limit, "cpu", None, False) as budget:
+            try:
+                failure = checker.first_failure(inclusion(claim, checker.setting_of(claim), given), given, budget)
+            except OutOfTime:
+                return OUT_OF_TIME
         if failure is None:
             return Verdict("proved", "Every state of the set lies in the region.")
         if failure.counterexample is not None and self.contains(failure.counterexample):
@@ -210,7 +219,7 @@ class Certificate(ProvedSet):
             try:
                 verdict = Checker().check(self._claim, budget)
             except OutOfTime:
-                verdict = Verdict("undecided", "The budget ran out before the claim was proved; raise time_limit.")
+                verdict = OUT_OF_TIME
         # A check that only ran out of time takes nothing away from a proof that was completed.
         if not (self._verdict and verdict.status == "undecided"):
             self._verdict = verdict
@@ -261,7 +270,8 @@ class Certificate(ProvedSet):
             lines["except"] = f"in an ellipsoid with {share:.2g}% of the volume, within {within} of its centre"
         lines["extent"] = _extent(names, self.extent)
         if (small := self.attractor) is not None:
-            lines["attractor"] = f"volume {exponential_text(small.log_volume(), 4)}; {_extent(names, small.extent)}"
+            size = f"volume {exponential_text(small.log_volume(), 4)}; {_extent(names, small.extent)}"
+            lines["attractor"] = size + (", at the samples" if self.system.hold else "")
         return lines | ({} if (limit := self.limit) is None else {"limit": limit.reason, "remedy": limit.remedy})
 
     def __str__(self) -> str:

@@ -24,7 +24,7 @@ from ..theorems.inequality import Inequality
 from ..theorems.obligations import Balance, Bound, Contraction, Fact, Obligation, Rest, Seal, Shell, Vanishing
 from .blowup import quotient
 from .budget import Budget
-from .continuity import provable
+from .continuity import provable, require_formula
 from .contraction import contracting_radius, falling_radius
 from .dynamics import dynamics_of
 from .identities import rests, seals
@@ -43,9 +43,13 @@ class Checker:
 
     def setting(self, V: Program, system: System, domain: Domain, conditions: Sequence[Inequality] = ()) -> Setting:
         point, joined = tuple(system.fixed_point.tolist()), [self._condition(each) for each in conditions]
+        for cut in domain.cuts:
+            require_formula("A cut of the domain", cut)
         return Setting(self._dynamics(system, domain), self._function(V), domain, point, joined)
 
     def setting_of(self, claim: Claim) -> Setting:
+        if claim.funnel is not None:
+            require_formula("The funnel's function", claim.funnel.function)
         return self.setting(claim.V, claim.system, claim.domain, claim.conditions)
 
     def search(self, bound: Bound, budget: Budget, *, base: float, tolerance: float) -> Search:
@@ -92,7 +96,10 @@ class Checker:
             case Vanishing():
                 if (bound := quotient(asked)) is None:
                     return _unless(False, "The lowest-order terms at the equilibrium are not shown exactly.")
-                return self._failure(bound, domain, budget)
+                if (failure := self._failure(bound, domain, budget)) is None or failure.status != "refuted":
+                    return failure
+                # What fails at a point is only one of the values in a mean.
+                return _unless(False, f"It is not proved that {bound.statement}.", failure.counterexample)
             case Shell():
                 reached = self.falling_radius(asked.dynamics, asked.ellipsoid, asked.domain, budget)
                 if reached**2 * WIDER >= asked.threshold:

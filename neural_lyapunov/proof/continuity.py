@@ -122,10 +122,15 @@ def join_switches(program: Program) -> Program:
     return Program(term for term, _ in program.fold(_Joiner().step, [(x, False) for x in inputs_of(program)]))
 
 
-def provable(name: str, program: Program) -> Program:
-    """The program as it is enclosed. Only this module may decide that a choice is a continuous "branch"."""
+def require_formula(name: str, program: Program) -> None:
+    """Only this module may decide that a choice is a continuous "branch"."""
     for node in program.nodes:
         if node.op == "external" or node.op in ASSERTING:
             why = getattr(node.data, "why_unprovable", "it is not a formula, or holds the derivative of a kink.")
             raise UnsupportedError(f"{name} cannot be proved: {why}")
+
+
+def provable(name: str, program: Program) -> Program:
+    """The program as it is enclosed."""
+    require_formula(name, program)
     return join_switches(program)

@@ -37,6 +37,13 @@ class Cut(NamedTuple):
     kept: bool  # whether the domain lies inside the shape, or outside
 
 
+def _is_positional(shape: Shape) -> bool:
+    """Whether the set goes by the order of the axes, and not by their names."""
+    if isinstance(shape, CutDomain):
+        return _is_positional(shape.whole) or any(_is_positional(cut.shape) for cut in shape.pieces)
+    return isinstance(shape, Domain | Ellipsoid | Program) and not getattr(shape, "names", None)
+
+
 def _margins(shape: Shape, x: Term, names: Sequence[str] | None) -> list[Term]:
     """Scalar terms that are all positive inside the shape, while outside one is negative."""
     if isinstance(shape, Program):
@@ -128,6 +135,14 @@ class CutDomain(Domain):
     def for_states(self, names: Sequence[str]) -> Domain:
         if self.states == tuple(names) and getattr(self.whole, "names", None) is None:
             return self
+        own = getattr(self.whole, "names", None)
+        for shape, _ in self.pieces if own and sorted(own) == sorted(names) and own != tuple(names) else ():
+            if _is_positional(shape):
+                raise LyapunovError(
+                    f"The domain names its axes in the order {', '.join(own or ())}, and the system in the order "
+                    f"{', '.join(names)}. So it is not clear which axis is which in the cut {shape!r}. Write the "
+                    "domain's Box in the system's order, or the cut by name."
+                )
         ordered = CutDomain(self.whole.for_states(names), self.pieces, tuple(names))
         if not ordered.log_volume > -math.inf:
             raise LyapunovError(f"The cuts leave nothing of the domain {ordered!r}.")

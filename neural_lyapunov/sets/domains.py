@@ -341,7 +341,7 @@ class Ball(Domain):
         return math.dist(point, self.center) + self.radius
 
 
-_PROVED_PARTS = ("base", "cuts", "edges", "cover", "constraints", "boundary", "reach", "room", "farthest")
+_PROVED_PARTS = ("base", "cuts", "edges", "open_walls", "cover", "constraints", "boundary", "reach", "room", "farthest")
 
 
 def require_box_or_ball(domain: Domain) -> None:

@@ -98,7 +98,10 @@ class Claim:
 
     def __post_init__(self) -> None:
         require_box_or_ball(self.domain)
-        for node in self.V.nodes + self.system.program.nodes:
+        funnels = [core.funnel.function for core in self.cores if core.funnel is not None]
+        for node in (
+            node for each in (self.V, self.system.program, *self.domain.cuts, *funnels) for node in each.nodes
+        ):
             if isinstance(node.data, np.ndarray):
                 node.data.setflags(write=False)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fractions import Fraction
 from functools import partial, reduce
 
 import numpy as np
@@ -24,6 +25,14 @@ class Inside(Floor):
         return "the set lies in the region"
 
 
+def _corners(base: Domain) -> tuple[list[Fraction], list[Fraction]]:
+    """Of the least box around a box or a ball, exactly."""
+    low, high, reach = (
+        (base.center, base.center, base.radius) if isinstance(base, Ball) else (base.lower, base.upper, 0)
+    )
+    return [Fraction(a) - Fraction(reach) for a in low], [Fraction(b) + Fraction(reach) for b in high]
+
+
 def _open_walls(domain: Domain, given: Domain | Ellipsoid) -> list[Program]:
     """The walls that the set is not known to keep within. It may touch the others, which no enclosure could decide."""
     base, walls = domain.base, list(domain.walls)
@@ -33,7 +42,8 @@ def _open_walls(domain: Domain, given: Domain | Ellipsoid) -> list[Program]:
         own = given.base
         known = [isinstance(own, Ball) and np.array_equal(own.center, base.center) and own.radius <= base.radius]
     else:
-        known = [*(given.lower >= base.lower), *(given.upper <= base.upper)]
+        low, high = _corners(given.base)
+        known = [a >= b for a, b in zip([*low, *base.upper.tolist()], [*base.lower.tolist(), *high], strict=True)]
     cut = isinstance(domain, CutDomain) and isinstance(given, CutDomain) and given.is_cut_from(domain)
     return [wall for wall, kept in zip(walls, known + [cut] * len(domain.cuts), strict=True) if not kept]
 

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from ..graph.terms import Program, Term, apply, as_term, linear, provided_defined, squared_norm, variable
+from ..graph.terms import Node, Program, Term, apply, as_term, linear, provided_defined, rebuild, squared_norm, variable
 from ..sets.cover import Cover
 from ..sets.domains import Domain, Face
 from ..sets.ellipsoid import WIDER, Ellipsoid
@@ -196,11 +196,19 @@ class Margin(Holds):
         return -g, cover
 
 
+def _across_jumps(node: Node, *args: Term) -> Term:
+    """The operation, with all that lies between the two sides of a jump. It shows that a value is bounded, no more."""
+    if node.op == "floor":
+        return apply("branch", 0, args[0], args[0] - 1)
+    return apply("branch", *args) if node.op == "piecewise" else rebuild(node, *args)
+
+
 @dataclass(frozen=True)
 class Sinks(Part):
     """Wherever V does not decrease, −V is above the threshold, and after a step it still is.
 
-    So from the states in question, a trajectory enters {V ≤ −threshold} and cannot leave it.
+    So from the states in question, a trajectory enters {V ≤ −threshold} and cannot leave it. A flow may jump in that
+    set, as under dry friction, but it must be defined and bounded there, or a solution could end.
     """
 
     @property
@@ -209,7 +217,10 @@ class Sinks(Part):
 
     def terms(self) -> tuple[Term, Cover]:
         cover, value, rate = self.states()
-        return -(value + rate if self.dynamics.discrete else value), cover.cut(rate)
+        if self.dynamics.discrete:
+            return -(value + rate), cover.cut(rate)
+        (f,) = self.dynamics.program.fold(_across_jumps, [cover.point, self.dynamics.parameters(self.coordinates)])
+        return -provided_defined(value, f), cover.cut(rate)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -84,7 +84,10 @@ def inequalities(problem: Problem) -> list[Inequality]:
 
 
 class _Question:
-    """Whether one inequality holds. `program`, of z and a state, gives by how much it and each of its premises do."""
+    """Whether one inequality holds.
+
+    `program`, of z and a state, gives by how much it and each of its premises do. The domain's cuts count as premises.
+    """
 
     def __init__(self, inequality: Inequality, setting: Setting, checker: Checker, problem: Problem) -> None:
         self.name, self.dynamics, self.system = inequality.name, setting.dynamics, problem.system
@@ -92,7 +95,8 @@ class _Question:
         states, threshold = (self.dynamics, setting.V, self.domain), math.nextafter(self.needed, -math.inf)
         self.margin = Margin(*states, None, inequality, setting.fixed_point, threshold=threshold)
         x, x0 = variable(1, self.system.dim), as_term(setting.fixed_point)
-        self.program = Program(-term for term in inequality.terms(x, x0, partial(self.dynamics.along, setting.V)))
+        terms = inequality.terms(x, x0, partial(self.dynamics.along, setting.V))
+        self.program = Program([*(-term for term in terms), *(cut(x)[0] for cut in self.domain.cuts)])
 
     def decide(self, radius: float, budget: Budget) -> Verdict:
         x0, middle = torch.tensor(self.system.fixed_point), torch.zeros(self.dynamics.coordinates.width).double()
