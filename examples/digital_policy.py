@@ -10,7 +10,7 @@ from torch import nn
 
 import neural_lyapunov as nl
 
-SAMPLE_TIME, MOST_TORQUE, GUST = 0.05, 2.0, 0.05
+SAMPLE_TIME, MOST_TORQUE, GUST = 0.05, 2.0, 0.2
 OBSTACLE = nl.Ball([1.2, -0.2], 0.3)  # states that must never be reached, even between two samples
 angle, speed, u, gust = sp.symbols("angle speed u gust")
 
