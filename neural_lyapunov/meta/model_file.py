@@ -91,7 +91,8 @@ def _model(data: Any, reader: Reader) -> Parts:
     method = MetaMethod(**data["method"], condition=condition)
     if data["family"] is not None:
         names = tuple(data["family"]["names"])
-        family = Family(system, names, *(numbers(data["family"][key], [len(names)]) for key in ("mean", "scale")))
+        mean, scale = (numbers(data["family"][key], [len(names)]) for key in ("mean", "scale"))
+        family = Family(system, names, mean, scale)
         if not names or not (family.scale > 0).all() or family.context({}) is None:
             raise ValueError("its family has no parameters, or a scale that is not positive")
     learned = _learned(data["fields"], problem, reader) if method.context == "fields" else None

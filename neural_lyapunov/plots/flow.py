@@ -89,8 +89,8 @@ def fates(region: Certificate, starts: np.ndarray) -> np.ndarray:
 
     if len(pending):
         duration, longest = patience(system, domain), system.period / 3 if system.hold else np.inf
-        limits = {"max_step": longest, "max_steps": allowed_steps(system, duration, 400), "watch": watch}
-        simulate(system, flat[pending], duration, rtol=1e-6, atol=1e-7 * domain.half_width, **limits)
+        most, atol = allowed_steps(system, duration, 400), 1e-7 * domain.half_width
+        simulate(system, flat[pending], duration, rtol=1e-6, atol=atol, max_step=longest, max_steps=most, watch=watch)
     return np.where(arrived, np.where(left, RETURNS, STAYS), LOST).reshape(starts.shape[:-1])
 
 

@@ -36,8 +36,8 @@ def allowed_steps(system: System, duration: float, least: int) -> int:
 def paths_at(system: System, starts: np.ndarray, times: np.ndarray, w: np.ndarray | None = None) -> np.ndarray:
     """The states (N, times, n), under constant disturbances w of shape (N, d), or else under their middles."""
     atol = 1e-9 * np.abs(np.nan_to_num(starts) - system.fixed_point).max() or 1e-10
-    limits = {"rtol": 1e-6, "atol": atol, "max_steps": allowed_steps(system, times[-1], 2000)}
-    return simulate(system, starts, times[-1], times=times, disturbances=w, **limits).states
+    most = allowed_steps(system, times[-1], 2000)
+    return simulate(system, starts, times[-1], times=times, disturbances=w, rtol=1e-6, atol=atol, max_steps=most).states
 
 
 def switched_paths(system: System, starts: np.ndarray, times: np.ndarray, seed: int) -> np.ndarray:
