@@ -103,7 +103,7 @@ def meta_train(
             systems = pool.family.parameters(pool.contexts), pool.centers, pool.decay
             count = min(8192, max(64, round(STARTS * min(effort, 1) / len(pool))))
             basin = Basin.simulate(pool.problem, count, seed=seed, device=budget.device, family=systems)
-        warm = basin is not None and optimizer is None and recipe.starts_warm(basin)
+        warm = basin is not None and optimizer is None and recipe.starts_warm(problem, basin)
         if network is None and isinstance(problem.spec.structure, CenteredStructure):
             quadratic = partial(best_quadratic, problem.system, problem.domain, seed, budget)
             network = first_network(problem, basin if warm else None, quadratic, seed)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from ..errors import LyapunovError, require_count, require_number
@@ -17,11 +18,13 @@ from ..problem import Problem
 from ..prover.targets import pace
 from ..sets.sampling import make_generator
 from ..systems.simulation import simulate
+from . import settings as tuned
 from .goal import goal_of
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
 
 ARRIVED = 0.01  # of the domain's half-width
+NEIGHBOURS = 8  # a start is near the edge if not all of these share its fate
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -54,13 +57,30 @@ class Basin:
 
         `family` is (parameters, equilibria, decay rates) of several systems, each of which then gets `count` starts.
         """
-        system, domain = problem.system, problem.domain
+        systems = 1 if family is None else len(family[1])
+        starts = problem.domain.sample(systems * require_count("count", count), make_generator(seed, device))
+        return Basin._of(problem, starts, family)
+
+    def with_edge(self, problem: Problem, count: int, seed: int) -> Basin:
+        """These starts of one system, and about `count` more near the basin's edge. A thin arm gets most of all."""
+        offsets, stays, random = self.offsets[0].cpu().numpy(), self.stays[0].cpu().numpy(), np.random.default_rng(seed)
+        distances, nearest = KDTree(offsets).query(offsets, NEIGHBOURS)
+        if not count or not (mixed := (stays[nearest] != stays[:, None]).mean(1) * (1 + stays)).any():
+            return self
+        chosen = random.choice(len(offsets), count, p=mixed / mixed.sum())
+        offsets = offsets[chosen] + distances[chosen, -1:] / 2 * random.normal(size=offsets[chosen].shape)
+        starts = like(problem.system.fixed_point + offsets * problem.domain.half_width, self.starts)
+        more = Basin._of(problem, starts[problem.domain.contains(starts)], None)
+        both = {name: torch.cat([getattr(self, name), getattr(more, name)], 1) for name in ("starts", "offsets", "cost", "left")}
+        return replace(self, **both)
+
+    @staticmethod
+    def _of(problem: Problem, starts: Tensor, family: Any) -> Basin:
+        system, domain, goal, period = problem.system, problem.domain, goal_of(problem), problem.system.period
         parameters, centers, decay = family or (system.nominal[None], system.fixed_point[None], [pace(system, domain)])
-        goal, period = goal_of(problem), system.period
         # Near a flat equilibrium the motion slows without end, so only the number of steps limits a run.
         decay = np.array(decay) / period / (1e6 if goal.is_flat else 1)
-        shape = len(centers), require_count("count", count)
-        starts = domain.sample(shape[0] * count, make_generator(seed, device))
+        shape = len(centers), (count := len(starts) // len(centers))
         center, scale = like(centers.repeat(count, 0), starts), like(domain.half_width, starts)
         horizon = like(60 / np.repeat(decay, count), starts)
         cost, arrived = starts.new_zeros(len(starts)), starts.new_zeros(len(starts), dtype=torch.bool)
@@ -118,14 +138,16 @@ class FitCost(Objective):
     """Fits V to the simulated cost, and holds it above ρ where a start fails.
 
     That cost is a Lyapunov function on the whole basin, as in Zubov's method, so this is a start from which no arm of
-    the basin is hidden. It is scaled so that 97% of the starts that arrive lie below ρ.
+    the basin is hidden. It is scaled so that 97% of the starts that arrive lie below `height` times ρ.
     """
 
     reads = ("V", "dVdt")
     basin: Basin
     points: int = 1024
+    height: float = 1.0
 
     def __post_init__(self) -> None:
+        require_number("height", self.height, above=0)
         require_count("points", self.points)
         if not self.basin.stays.any():
             raise LyapunovError("No simulated start converges, so there is no cost to fit. Use a smaller domain.")
@@ -133,14 +155,14 @@ class FitCost(Objective):
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
         basin, rho = self.basin, loss.problem.spec.rho
         stays = basin.stays
-        unit = basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1)
+        unit = basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1) / self.height
         target = (basin.cost / unit).clamp_max(1.3)
         speed = (basin.offsets.square().sum(-1) + 1e-4) ** ((basin.order + 1) / 2) / unit  # −V̇, ideally
         draw = basin._draws(loss, self.points, generator, [target, speed, stays, basin.left])
 
         def misfit(V: Term, dVdt: Term, target: Term, speed: Term, stays: Term, left: Term, done: Term) -> Term:
             gap, slow = target - V / rho, tempered_hinge(dVdt / (rho * speed) + 0.1) * apply("step", 1 - target)
-            return (stays * gap + left * hinge(gap)) ** 2 + 0.02 * done * slow
+            return (stays * gap + left * hinge(gap)) ** 2 + tuned.FIT_DECREASE * done * slow
 
         charge = pointwise(misfit, self.reads, 4, 1)
 
@@ -156,16 +178,20 @@ class KeepBasin(Objective):
     """Holds V above ρ at the starts that fail, so that the region swallows no other attractor.
 
     `pull` draws V below ρ at the starts that arrive. It fades out as training goes on, since not all can be proved.
+    `hold` does not fade, but draws only on those that are still in the region. One weak spot would cut off a whole arm
+    of the basin, and this makes mending the spot cheaper than giving the arm up.
     """
 
     reads = ("V",)
     basin: Basin
     points: int = 256
     pull: float = 0.1
+    hold: float = 0.0
 
     def __post_init__(self) -> None:
         require_count("points", self.points)
         require_number("pull", self.pull, least=0)
+        require_number("hold", self.hold, least=0)
 
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
         basin, rho = self.basin, loss.problem.spec.rho
@@ -173,6 +199,7 @@ class KeepBasin(Objective):
         draw = basin._draws(loss, self.points, generator, [basin.stays / share, basin.left / share])
 
         def misplaced(V: Term, stays: Term, left: Term, pull: Term) -> Term:
+            pull = pull + self.hold * apply("step", tuned.HELD - V / rho) if self.hold else pull
             return left * hinge(1.05 - V / rho) + pull * stays * tempered_hinge(V / rho - 0.9)
 
         charge = pointwise(misplaced, self.reads, 2, 1)

@@ -18,6 +18,11 @@ class Goal(NamedTuple):
     def is_flat(self) -> bool:
         return self.sketch is not None and self.sketch.rate is not None
 
+    @property
+    def is_radial(self) -> bool:
+        """Whether V's level sets must keep a shape that is no ellipsoid, down to the smallest."""
+        return bool(self.sketch and self.sketch.blowup and self.sketch.blowup.homogeneous)
+
 
 def goal_of(problem: Problem) -> Goal:
     if problem.system.inputs or (sketch := likely_sketch(problem.system, problem.domain)) is None:

@@ -39,6 +39,8 @@ class Recipe(Round):
         """For many systems at once."""
         row = settings_for(dim)
         changed = replace(row.network, steps=row.family_steps, points=FAMILY_POINTS, margin=row.family_margin)
+        if changed.warm_steps:  # too few starts of each system are simulated to show a thin arm
+            changed = replace(changed, pull=0.1, hold=0.0, warm_height=1.0, warm_steps=min(600, changed.warm_steps))
         return Recipe.of(changed, effort)
 
     @staticmethod
@@ -64,22 +66,24 @@ class Recipe(Round):
         settings = {name: getattr(self, name) for name in ("margin", "softness", "weight", "period")}
         objectives: list[Objective] = [LargeRegion(self.points, counterexamples=counterexamples or None, **settings)]
         objectives += [Smoothness(self.smoothness)] if self.smoothness else []
-        objectives += [] if basin is None else [KeepBasin(basin, self.points // 4, self.pull)]
+        objectives += [] if basin is None else [KeepBasin(basin, self.points // 4, self.pull, self.hold)]
         # The loss changes with its schedule and its pools, so the lowest that was seen means nothing.
         return objectives, SOAP(self.lr, self.steps, final_lr=self.lr / 100, keep_best=False)
 
-    def starts_warm(self, basin: Basin) -> bool:
-        return self.warm_steps > 0 and float(basin.stays.double().mean()) >= FEWEST_ARRIVALS
+    def starts_warm(self, problem: Problem, basin: Basin) -> bool:
+        """A radial network starts as a Lyapunov function already, and a fit to the costs would spoil its narrow parts."""
+        enough = float(basin.stays.double().mean()) >= FEWEST_ARRIVALS
+        return self.warm_steps > 0 and enough and not goal_of(problem).is_radial
 
     def warm_phase(self, basin: Basin, points: int = FitCost.points) -> Phase:
-        return [FitCost(basin, points)], SOAP(0.01, self.warm_steps, final_lr=1e-3, keep_best=False)
+        return [FitCost(basin, points, self.warm_height)], SOAP(0.01, self.warm_steps, final_lr=1e-3, keep_best=False)
 
 
 def first_network(problem: Problem, basin: Basin | None, quadratic: Callable[[], np.ndarray], seed: int) -> nn.Module:
     """A network whose inputs span the basin, or else the region of ‖quadratic()·(x − x0)‖²."""
     structure = problem.spec.structure
-    sketch, domain = goal_of(problem).sketch, problem.domain
-    if isinstance(structure, CenteredStructure) and sketch and sketch.blowup and sketch.blowup.homogeneous:
+    sketch, domain = (goal := goal_of(problem)).sketch, problem.domain
+    if isinstance(structure, CenteredStructure) and sketch and goal.is_radial:
         x = domain.sample(2048, make_generator(seed)).numpy()
         W, scale = Compiled(sketch.W), np.array(structure.scale)
         level = W.at(sketch.shape.center + sketch.shape.radius * rays(domain.dim, 64) @ sketch.shape.inverse.T).max()
@@ -99,5 +103,5 @@ def region_plan(problem: Problem, seed: int, device: torch.device) -> tuple[nn.M
     )
     spanned = basin if int(basin.stays.sum()) > 10 * problem.system.dim else None
     network = first_network(problem, spanned, lambda: np.diag(2 / problem.domain.half_width), seed)
-    warm = [recipe.warm_phase(basin)] if recipe.starts_warm(basin) else []
+    warm = [recipe.warm_phase(basin)] if recipe.starts_warm(problem, basin) else []
     return network, [*warm, recipe.phase(basin), recipe.next().phase(basin)]

@@ -78,9 +78,9 @@ class _Run:
         known = np.zeros((0, n)) if settings.counterexamples is None else settings.counterexamples
         seeds = torch.as_tensor(as_points(known, n, "counterexamples")).to(self.cloud.points).reshape(1, -1, n)
         seeds = seeds[:, -max(1, pool // 8) :].expand(len(loss.centers), -1, -1)
+        self.goal, self.exits = goal_of(loss.problem), Exits(loss, self.cloud)
         self.excess = pointwise(self._worst, settings.reads[:3], 4, 0)
         self.charge = pointwise(self._charge, settings.reads, 7, 2)
-        self.goal, self.exits = goal_of(loss.problem), Exits(loss, self.cloud)
         wanted = loss.problem.include
         self.wanted = None if wanted is None else outline(wanted, 2 * settings.points).to(self.cloud.points)
         self._follow()
@@ -114,9 +114,10 @@ class _Run:
         and a second equilibrium, where V̇ = 0, counts heavily.
         """
         (distance, speed, rate, asked), spec, margin = data, self.loss.problem.spec, self.settings.margin
-        size = tuned.V_SHARE / self.rho * apply("abs", V) + (1 - tuned.V_SHARE) * distance
+        share = 1.0 if self.goal.is_radial else tuned.V_SHARE  # a radial V cannot be flat
+        size = share / self.rho * apply("abs", V) + (1 - share) * distance
         speed = ((speed + 1e-30) / (distance + 1e-12)) ** 0.5 + tuned.LEAST_SPEED * rate
-        scale = asked / (size + 1e-5)
+        scale = asked / (size + (1e-12 if self.goal.is_radial else 1e-5))
         found: list[tuple[Condition, Term]] = [
             (spec.decrease_condition, scale * (too_slow / self.rho + size * (margin * rate)) / speed)
         ]
@@ -158,10 +159,21 @@ class _Run:
         x, shares = pick(cloud.points, chosen), 1 / chance.nan_to_num(1).gather(1, chosen)
         inward = uniform((1, x[:, :: tuned.INWARD].shape[1], 1), self.generator) ** 2
         x[:, :: tuned.INWARD], shares[:, :: tuned.INWARD] = torch.lerp(cloud.centers, x[:, :: tuned.INWARD], inward), 1
+        if self.goal.is_radial:
+            x[:, ::4], shares[:, ::4] = self._all_round(x[:, ::4].shape[1]), 1
         self.rising.climb(x)
         self.leaving.climb(cloud.points)
         volumes = shares if self.wanted is None else self._including(self.wanted, x, shares, edge_width)
         self._arrange(x, torch.stack([volumes, shares], dim=-1))
+
+    @torch.no_grad()
+    def _all_round(self, count: int) -> Tensor:
+        """Points of the region in every direction alike. Where it is narrow, the cloud has none."""
+        centers, x = self.cloud.centers, self.domain.sample(count, self.generator)[None]
+        for _ in range(3):  # V grows about as the square of the distance
+            height = (self.loss.value(x) / self.rho).clamp_min(1)[..., None]
+            x = torch.lerp(centers, x, height**-0.5)
+        return torch.lerp(centers, x, 1.1 * uniform((1, count, 1), self.generator) ** 2)
 
     @torch.no_grad()
     def _including(self, wanted: Tensor, x: Tensor, shares: Tensor, edge_width: float) -> Tensor:

@@ -16,6 +16,9 @@ class Round:
     period: int
     smoothness: float = 0.0  # it makes the same trade as the margin
     pull: float = 0.0
+    hold: float = 0.0
+    edge_starts: int = 0  # simulated near the basin's edge, besides the uniform ones
+    warm_height: float = 1.0
     warm_steps: int = 0  # of `FitCost` before it, which helps only where enough uniform starts fall in the basin
 
 
@@ -43,7 +46,7 @@ _TWO = Settings(
     proof_work=5.0,
     quadratic=Round(100, 0.03, 512, margin=0.1, softness=0.02, weight=(5, 200), period=32),
     quadratic_rounds=1,
-    network=Round(1500, 0.005, 768, 0.003, softness=0.01, weight=(10, 100), period=48, pull=0.1, warm_steps=600),
+    network=Round(1500, 0.005, 768, 0.003, softness=0.01, weight=(10, 100), period=48, pull=1.0, hold=0.0, edge_starts=8192, warm_height=0.7, warm_steps=1000),
     rounds=2,
     tolerable_load=HOPELESS_LOAD,
     family_steps=3000,
@@ -111,3 +114,7 @@ EXEMPT_VOLUME, EXEMPT_RADIUS = (
 QUIET = 0.6  # of the way from an attractor to the edge of its funnel, V is not trained
 QUIET_IF_DECLARED = 1.4  # times the attractor's radius; declared conditions are proved from twice that radius on
 INCLUDE_FORCE, OTHER_VOLUME = 1.0, 0.1  # with a set to include: the weight of its growth, and of all other volume
+
+# `FitCost` and `KeepBasin`.
+FIT_DECREASE = 0.02  # the weight of V̇ against that of the fit, at the last step
+HELD = 1.05  # of ρ

@@ -217,10 +217,11 @@ class _Search:
         proofs, problem, settings = self.proofs, self.problem, self.settings
         recipe, counterexamples = Recipe.of(settings.network, self.effort), list[list[float]]()
         self.basin = basin = Basin.simulate(problem, seed=self.seed, device=self.budget.device)
-        warm = recipe.starts_warm(basin)
+        warm = recipe.starts_warm(problem, basin)
         if network is None:
             network = first_network(problem, basin if warm else None, lambda: matrix, self.seed)
         if warm:
+            basin = basin.with_edge(problem, recipe.edge_starts, self.seed)
             network = self.fit(problem, network, recipe.warm_phase(basin)).network
         for number in range(1, settings.rounds + SPARE_ROUNDS + 1):
             V = self.fit(problem, network, recipe.phase(basin, counterexamples))
