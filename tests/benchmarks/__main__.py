@@ -9,7 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 from tests.benchmarks.timing import group, measure
 
-GROUPS = ("regions", "settling", "logs", "speed", "scaling", "demos", "gpu")
+GROUPS = ("regions", "loops", "settling", "logs", "speed", "scaling", "demos", "gpu")
 
 
 def main():
