@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,6 @@ from ..problem import Problem
 from ..prover.targets import pace
 from ..sets.sampling import make_generator
 from ..systems.simulation import simulate
-from . import settings as tuned
 from .goal import goal_of
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
@@ -71,8 +70,9 @@ class Basin:
         offsets = offsets[chosen] + distances[chosen, -1:] / 2 * random.normal(size=offsets[chosen].shape)
         starts = like(problem.system.fixed_point + offsets * problem.domain.half_width, self.starts)
         more = Basin._of(problem, starts[problem.domain.contains(starts)], None)
-        both = {name: torch.cat([getattr(self, name), getattr(more, name)], 1) for name in ("starts", "offsets", "cost", "left")}
-        return replace(self, **both)
+        pairs = (self.starts, more.starts), (self.offsets, more.offsets), (self.cost, more.cost), (self.left, more.left)
+        starts, places, cost, left = (torch.cat(pair, 1) for pair in pairs)
+        return Basin(starts, places, cost, left, self.order)
 
     @staticmethod
     def _of(problem: Problem, starts: Tensor, family: Any) -> Basin:
@@ -155,14 +155,16 @@ class FitCost(Objective):
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
         basin, rho = self.basin, loss.problem.spec.rho
         stays = basin.stays
-        unit = basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1) / self.height
+        unit = (
+            basin.cost.masked_fill(~stays, torch.nan).nanquantile(0.97, dim=1, keepdim=True).nan_to_num(1) / self.height
+        )
         target = (basin.cost / unit).clamp_max(1.3)
         speed = (basin.offsets.square().sum(-1) + 1e-4) ** ((basin.order + 1) / 2) / unit  # −V̇, ideally
         draw = basin._draws(loss, self.points, generator, [target, speed, stays, basin.left])
 
         def misfit(V: Term, dVdt: Term, target: Term, speed: Term, stays: Term, left: Term, done: Term) -> Term:
             gap, slow = target - V / rho, tempered_hinge(dVdt / (rho * speed) + 0.1) * apply("step", 1 - target)
-            return (stays * gap + left * hinge(gap)) ** 2 + tuned.FIT_DECREASE * done * slow
+            return (stays * gap + left * hinge(gap)) ** 2 + 0.02 * done * slow
 
         charge = pointwise(misfit, self.reads, 4, 1)
 
@@ -178,20 +180,16 @@ class KeepBasin(Objective):
     """Holds V above ρ at the starts that fail, so that the region swallows no other attractor.
 
     `pull` draws V below ρ at the starts that arrive. It fades out as training goes on, since not all can be proved.
-    `hold` does not fade, but draws only on those that are still in the region. One weak spot would cut off a whole arm
-    of the basin, and this makes mending the spot cheaper than giving the arm up.
     """
 
     reads = ("V",)
     basin: Basin
     points: int = 256
     pull: float = 0.1
-    hold: float = 0.0
 
     def __post_init__(self) -> None:
         require_count("points", self.points)
         require_number("pull", self.pull, least=0)
-        require_number("hold", self.hold, least=0)
 
     def start(self, loss: Loss, generator: torch.Generator) -> Callable[[float], Request]:
         basin, rho = self.basin, loss.problem.spec.rho
@@ -199,7 +197,6 @@ class KeepBasin(Objective):
         draw = basin._draws(loss, self.points, generator, [basin.stays / share, basin.left / share])
 
         def misplaced(V: Term, stays: Term, left: Term, pull: Term) -> Term:
-            pull = pull + self.hold * apply("step", tuned.HELD - V / rho) if self.hold else pull
             return left * hinge(1.05 - V / rho) + pull * stays * tempered_hinge(V / rho - 0.9)
 
         charge = pointwise(misplaced, self.reads, 2, 1)

@@ -227,6 +227,10 @@ class Loss:
         *rows, anchor = self._program(tuple(read))(self._inputs(x, self.samples(x) if y is None else y), self.flat)
         return Values.of(read, [_per_point(row, x) for row in rows]), anchor.mean()
 
+    def apart(self, x: Tensor, y: Tensor, flat: Tensor, read: Sequence[str]) -> Values:
+        """The values at points (N, 1, n), each with weights of its own, (N, size). The loss must be compiled."""
+        return Values.of(read, self._program(tuple(read))([x, y], flat)[:-1])
+
     def with_gradient(self, flat: Tensor, x: Tensor, y: Tensor, shares: Tensor | float) -> tuple[Tensor, Tensor]:
         """For each system, Σ shares·violation plus the loss at the fixed point, and its gradient in the flat weights.
 

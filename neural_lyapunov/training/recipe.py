@@ -39,9 +39,18 @@ class Recipe(Round):
         """For many systems at once."""
         row = settings_for(dim)
         changed = replace(row.network, steps=row.family_steps, points=FAMILY_POINTS, margin=row.family_margin)
-        if changed.warm_steps:  # too few starts of each system are simulated to show a thin arm
-            changed = replace(changed, pull=0.1, hold=0.0, warm_height=1.0, warm_steps=min(600, changed.warm_steps))
-        return Recipe.of(changed, effort)
+        return Recipe.of(changed, effort).with_rough_basin()
+
+    @staticmethod
+    def for_region(problem: Problem, effort: float = 1.0) -> Recipe:
+        recipe = Recipe.of(settings_for(problem.system.dim).network, effort)
+        return recipe.with_rough_basin() if problem.system.ranges else recipe
+
+    def with_rough_basin(self) -> Recipe:
+        """For simulated starts that only hint at the basin: there are few, or they are for the middle of a range."""
+        return replace(
+            self, pull=self.pull / 10, edge_starts=0, warm_height=1.0, warm_steps=round(0.6 * self.warm_steps)
+        )
 
     @staticmethod
     def refinement(dim: int, steps: int) -> Recipe:
@@ -66,12 +75,12 @@ class Recipe(Round):
         settings = {name: getattr(self, name) for name in ("margin", "softness", "weight", "period")}
         objectives: list[Objective] = [LargeRegion(self.points, counterexamples=counterexamples or None, **settings)]
         objectives += [Smoothness(self.smoothness)] if self.smoothness else []
-        objectives += [] if basin is None else [KeepBasin(basin, self.points // 4, self.pull, self.hold)]
+        objectives += [] if basin is None else [KeepBasin(basin, self.points // 4, self.pull)]
         # The loss changes with its schedule and its pools, so the lowest that was seen means nothing.
         return objectives, SOAP(self.lr, self.steps, final_lr=self.lr / 100, keep_best=False)
 
     def starts_warm(self, problem: Problem, basin: Basin) -> bool:
-        """A radial network starts as a Lyapunov function already, and a fit to the costs would spoil its narrow parts."""
+        """A radial network starts as a Lyapunov function, and a fit to the costs would spoil its narrow parts."""
         enough = float(basin.stays.double().mean()) >= FEWEST_ARRIVALS
         return self.warm_steps > 0 and enough and not goal_of(problem).is_radial
 
@@ -95,13 +104,12 @@ def first_network(problem: Problem, basin: Basin | None, quadratic: Callable[[],
     return whitened_network(matrix, problem.system.fixed_point, structure.part("network_dim"), seed)
 
 
-def region_plan(problem: Problem, seed: int, device: torch.device) -> tuple[nn.Module, list[Phase]]:
+def region_plan(problem: Problem, recipe: Recipe, seed: int, device: torch.device) -> tuple[nn.Module, list[Phase]]:
     """A first network and the phases that train it for the largest region, with no proof in between."""
-    recipe, basin = (
-        Recipe.of(settings_for(problem.system.dim).network),
-        Basin.simulate(problem, seed=seed, device=device),
-    )
+    basin = Basin.simulate(problem, seed=seed, device=device)
     spanned = basin if int(basin.stays.sum()) > 10 * problem.system.dim else None
     network = first_network(problem, spanned, lambda: np.diag(2 / problem.domain.half_width), seed)
-    warm = [recipe.warm_phase(basin)] if recipe.starts_warm(problem, basin) else []
-    return network, [*warm, recipe.phase(basin), recipe.next().phase(basin)]
+    if not recipe.starts_warm(problem, basin):
+        return network, [recipe.phase(basin), recipe.next().phase(basin)]
+    basin = basin.with_edge(problem, recipe.edge_starts, seed)
+    return network, [recipe.warm_phase(basin), recipe.phase(basin)]

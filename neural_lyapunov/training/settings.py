@@ -16,7 +16,6 @@ class Round:
     period: int
     smoothness: float = 0.0  # it makes the same trade as the margin
     pull: float = 0.0
-    hold: float = 0.0
     edge_starts: int = 0  # simulated near the basin's edge, besides the uniform ones
     warm_height: float = 1.0
     warm_steps: int = 0  # of `FitCost` before it, which helps only where enough uniform starts fall in the basin
@@ -46,8 +45,20 @@ _TWO = Settings(
     proof_work=5.0,
     quadratic=Round(100, 0.03, 512, margin=0.1, softness=0.02, weight=(5, 200), period=32),
     quadratic_rounds=1,
-    network=Round(1500, 0.005, 768, 0.003, softness=0.01, weight=(10, 100), period=48, pull=1.0, hold=0.0, edge_starts=8192, warm_height=0.7, warm_steps=1000),
-    rounds=2,
+    network=Round(
+        1500,
+        0.005,
+        768,
+        0.003,
+        softness=0.01,
+        weight=(10, 100),
+        period=48,
+        pull=1.0,
+        edge_starts=8192,
+        warm_height=0.7,
+        warm_steps=1000,
+    ),
+    rounds=1,
     tolerable_load=HOPELESS_LOAD,
     family_steps=3000,
     family_rounds=1,
@@ -115,6 +126,11 @@ QUIET = 0.6  # of the way from an attractor to the edge of its funnel, V is not 
 QUIET_IF_DECLARED = 1.4  # times the attractor's radius; declared conditions are proved from twice that radius on
 INCLUDE_FORCE, OTHER_VOLUME = 1.0, 0.1  # with a set to include: the weight of its growth, and of all other volume
 
-# `FitCost` and `KeepBasin`.
-FIT_DECREASE = 0.02  # the weight of V̇ against that of the fit, at the last step
-HELD = 1.05  # of ρ
+# `mend`.
+MENDING_ROUNDS, MENDING_STEPS, MENDING_POINTS = 10, 3, 384
+MENDING_SLACK, MENDING_SPARE = (
+    2e-4,
+    1e-3,
+)  # by how much a point may miss its margin, and by how much it is aimed past it
+MENDING_RIDGE, MENDING_STRIDE = 1e-2, 0.03
+MENDING_MARGIN, BEYOND_MENDING = 0.003, 1.0

@@ -18,10 +18,11 @@ from ..problem import Problem
 from ..sets.sampling import make_generator
 from .loop import Logger, descend, with_gradients
 from .loss import Loss
+from .mending import mend
 from .objective import Objective
 from .optimizers import Adam, Weights, as_stages
 from .preparation import prepare_network
-from .recipe import region_plan
+from .recipe import Recipe, region_plan
 from .sampling import sampling
 from .strategies import StochasticTraining, Strategy
 
@@ -91,9 +92,9 @@ def train(
     weight = require_number("spec_weight", 1.0 if spec_weight is None else spec_weight, least=0)
     phases = [(objectives, as_stages(Adam(0.01, 2000, final_lr=1e-4) if optimizer is None else optimizer))]
     prepared, start = prepare_network(problem, network, seed, dtype, device), time.perf_counter()
-    if unguided and problem.spec.is_default:
+    if recipe := Recipe.for_region(problem) if unguided and problem.spec.is_default else None:
         device = Weights(prepared).flat.device
-        first, planned = region_plan(problem, seed, device)
+        first, planned = region_plan(problem, recipe, seed, device)
         prepared = prepare_network(problem, first if network is None else network, seed, dtype, device)
         phases, weight = [(each, [stage]) for each, stage in planned], 0.0
     loss = Loss(problem, prepared)
@@ -105,5 +106,7 @@ def train(
         (partial(sampling, loss, strategy, each, generator, weight, weights.flat), stages) for each, stages in phases
     ]
     history, stopped = descend(weights, runs, time_limit, logger, log_frequency, progress)
+    if recipe and not stopped:
+        mend(problem, prepared, recipe, seed, [])
     V = LyapunovFunction(problem.spec.structure, prepared, problem.system)
     return TrainingResult(V, history, time.perf_counter() - start, stopped)

@@ -32,6 +32,7 @@ from ..systems.originals import require_faithful
 from ..systems.system import System
 from ..training.basin import Basin
 from ..training.first_networks import quadratic_network
+from ..training.mending import mend
 from ..training.optimizers import Weights
 from ..training.preparation import prepare_network
 from ..training.recipe import Phase, Recipe, first_network
@@ -215,7 +216,7 @@ class _Search:
     def networks(self, matrix: np.ndarray, network: nn.Module | Sequence[nn.Module] | None) -> None:
         """Train a network in rounds. Each is told where the last one failed, and how long its proof would be."""
         proofs, problem, settings = self.proofs, self.problem, self.settings
-        recipe, counterexamples = Recipe.of(settings.network, self.effort), list[list[float]]()
+        recipe, counterexamples = Recipe.for_region(problem, self.effort), list[list[float]]()
         self.basin = basin = Basin.simulate(problem, seed=self.seed, device=self.budget.device)
         warm = recipe.starts_warm(problem, basin)
         if network is None:
@@ -225,6 +226,7 @@ class _Search:
             network = self.fit(problem, network, recipe.warm_phase(basin)).network
         for number in range(1, settings.rounds + SPARE_ROUNDS + 1):
             V = self.fit(problem, network, recipe.phase(basin, counterexamples))
+            mend(problem, V.network, recipe, self.seed, counterexamples)
             prover = proofs.prover(V)
             try:
                 level, work = prover.forecast()

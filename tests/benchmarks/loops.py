@@ -21,8 +21,17 @@ def loops(path, options):
     false_points = sum(LoopJudge(system, domain, region.V).false_points(region) for region, _ in runs)
     attractor = "" if (small := runs[0][0].attractor) is None else f"{small.volume():.3g}"
     seconds = median(time for _, time in runs)
-    return [f"{stay:.4g}", f"{median(shares):.1%}", f"{min(shares):.1%}", attractor, f"{seconds:.1f}", str(false_points)]
+    return [
+        f"{stay:.4g}",
+        f"{median(shares):.1%}",
+        f"{min(shares):.1%}",
+        attractor,
+        f"{seconds:.1f}",
+        str(false_points),
+    ]
 
 
 CASES = {f"{name}.toml": partial(loops, CONDITIONS / f"{name}.toml") for name in NAMED.split()}
-CASES |= {f"untuned/{path.name}": partial(loops, path) for path in sorted((Path(__file__).parent / "untuned").glob("*.toml"))}
+CASES |= {
+    f"untuned/{path.name}": partial(loops, path) for path in sorted((Path(__file__).parent / "untuned").glob("*.toml"))
+}

@@ -1,4 +1,4 @@
-"""Scoring a region of a map, a held loop, a disturbed or a flat system. As in `judging`, sympy evaluates the dynamics."""
+"""Scoring a region of a map, a held loop, a disturbed or a flat system. sympy evaluates the dynamics."""
 
 import itertools
 import math
@@ -23,7 +23,9 @@ class LoopJudge(Judge):
     def __init__(self, system, domain, V=None):
         self.system, self.domain, self._stay_volume = system, domain, None
         fixed = {symbol: value for symbol, value in system.parameters.items() if symbol not in system.disturbances}
-        laws, rates = ([e.subs(fixed) for e in part.values()] for part in (system.shown_controller, system.shown_dynamics))
+        laws, rates = (
+            [e.subs(fixed) for e in part.values()] for part in (system.shown_controller, system.shown_dynamics)
+        )
         self.law = on_rows(system.states, laws)
         self.plant = on_rows([*system.states, *system.shown_controller, *system.disturbances], rates)
         self.corners = np.array(list(itertools.product(*system.disturbances.values())))
