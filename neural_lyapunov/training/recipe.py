@@ -20,7 +20,7 @@ from .goal import goal_of
 from .objective import Objective
 from .optimizers import Stage
 from .region import LargeRegion
-from .settings import FAMILY_POINTS, FEWEST_ARRIVALS, GOOD_LOAD, REFINING_LR, Round, settings_for
+from .settings import FAMILY_POINTS, FEWEST_ARRIVALS, GOOD_LOAD, RADIAL_MARGIN, REFINING_LR, Round, settings_for
 from .smoothness import Smoothness
 from .soap import SOAP
 
@@ -44,6 +44,8 @@ class Recipe(Round):
     @staticmethod
     def for_region(problem: Problem, effort: float = 1.0) -> Recipe:
         recipe = Recipe.of(settings_for(problem.system.dim).network, effort)
+        if goal_of(problem).is_radial:  # its proof spans many scales, and a margin in log V costs little volume
+            recipe = replace(recipe, margin=max(recipe.margin, RADIAL_MARGIN))
         return recipe.with_rough_basin() if problem.system.ranges else recipe
 
     def with_rough_basin(self) -> Recipe:

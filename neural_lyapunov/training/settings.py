@@ -98,6 +98,7 @@ def settings_for(dim: int) -> Settings:
 # For a controller and its V together. With a narrower margin the region swallows other equilibria.
 CONTROLLER = Round(2000, 0.02, 768, margin=0.1, softness=0.03, weight=(2, 50), period=24)
 FAMILY_POINTS = 256  # for each system of a step of meta-training
+RADIAL_MARGIN = 0.1
 REFINING_LR = 0.003  # for an adapted V, which is already nearly right
 
 # Rounds.
