@@ -136,7 +136,8 @@ def quotient(asked: Vanishing) -> Quotient | None:
     if min(asked.weights) < 1 or (asked.homogeneous and (dynamics.discrete or set(asked.weights) != {1})):
         return None
     try:
-        return _quotient(asked, list(sp.symbols(f"v:{n + len(dynamics.ends)}", real=True)))
+        with np.errstate(all="ignore"):  # what overflows is undefined, and so fails
+            return _quotient(asked, list(sp.symbols(f"v:{n + len(dynamics.ends)}", real=True)))
     except SYMPY_CANNOT:
         return None
 

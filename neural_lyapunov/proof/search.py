@@ -217,14 +217,25 @@ def _examples(task: Minimisation, boxes: Boxes, point: Tensor) -> Examples:
     return z, tags, value, held
 
 
-def _enclosed_examples(task: Minimisation, boxes: Boxes, objective: Taylor, constraints: Taylor, t: Tensor) -> Examples:
-    """A period has no value in floats, so the boxes' own models stand in.
+def _enclosed_examples(task: Minimisation, boxes: Boxes, models: list[Taylor], t: Tensor, ceiling: float) -> Examples:
+    """A period has no value in floats, so the models of the objective and the constraints stand in.
 
     Some of their error does not shrink with the box. So in a small box, a point that it leaves in doubt counts too.
     """
     z, small = torch.addcmul(boxes.center, boxes.radius, t[: task.axes]), boxes.radius[: task.dim].amax(0) < 2.0**-16
-    held = constraints.at(t) + torch.where(small, constraints.error, -constraints.error)
-    return z, boxes.tags, (objective.at(t) + objective.error).nan_to_num(math.inf), held.nan_to_num(-1)
+
+    def read(objective: Taylor, constraints: Taylor, index: Tensor | slice) -> tuple[Tensor, Tensor]:
+        held = constraints.at(t[:, index]) + torch.where(small[index], constraints.error, -constraints.error)
+        return (objective.at(t[:, index]) + objective.error).nan_to_num(math.inf), held.nan_to_num(-1)
+
+    value, held = read(models[0], models[1], slice(None))
+    # On the spare axes a wide box's own errors pass for disturbances. So the best points are enclosed by themselves.
+    if (suspect := (value[0] < ceiling) & (held >= 0).all(0)).any():
+        best = value[0].masked_fill(~suspect, math.inf).argsort(stable=True)[: min(32, int(suspect.sum()))]
+        objective, constraints = task.enclose(z[:, best], 0 * z[:, best], boxes.tags[:, best])
+        held = held.masked_fill(suspect, -1)
+        value[:, best], held[:, best] = read(objective, constraints, best)
+    return z, boxes.tags, value, held
 
 
 @torch.inference_mode()
@@ -249,7 +260,7 @@ def examine(task: Minimisation, boxes: Boxes, ceiling: float) -> Finding:
 
     # A witness only tells the search when to stop, so it needs no proof.
     if task.room:
-        z, tags, value, held = _enclosed_examples(task, part, objective, constraints, relaxed.point)
+        z, tags, value, held = _enclosed_examples(task, part, [objective, constraints], relaxed.point, ceiling)
     else:
         z, tags, value, held = _examples(task, part, relaxed.point)
     value = value.nan_to_num(-math.inf, -math.inf).expand(1, z.shape[1]).masked_fill((held < 0).any(0), math.inf)

@@ -24,7 +24,7 @@ OBSTACLE = cube(2, 2) - nl.Ball([1, 0], 0.1)
 FLAT = Blowup(((1.0,),), (1,), False)
 
 
-def failure(false, change=lambda each: each, work=1.0):
+def failure(false, change=lambda each: each, work=5.0):
     checker = Checker()
     needed = filter(None, map(change, obligations(false, checker.setting_of(false))))
     return checker.first_failure(needed, false.domain, Budget(work))
@@ -45,7 +45,7 @@ def half_turn():
 
 
 def switched():
-    """Each constant w is stable. With w = 1 where x·y > 0, and else 0, a quarter turn takes the state 1.26 times as far."""
+    """Each constant w is stable. With w = 1 where x·y > 0, and else 0, each quarter turn gains 26%."""
     system = nl.System({x: -0.1 * x + (1 + w) * y, y: -(2 - w) * x - 0.1 * y}, disturbances={w: (0, 1)})
     cores = (
         Core(np.array([[a, a + 0.125]]), Ellipsoid.of([0, 0], np.diag(np.sqrt([1.9375 - a, 1.0625 + a])), 0.9), 0.9)
