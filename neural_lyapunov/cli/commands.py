@@ -126,7 +126,7 @@ def adapt(options: Namespace, console: Console) -> Exit:
     start = time.perf_counter()
     try:
         fit = model.fit(**measured, noise=options.noise)
-        region = certify(model.adapt(**measured, steps=options.steps), fit.system, model.domain, **settings)
+        region = certify(model.adapt(**measured, steps=options.steps, fit=fit), fit.system, model.domain, **settings)
     except EquilibriumError as error:  # the files are in order; it is the measured system that is not stable
         raise NotProvedError(f"At the parameters that fit the samples: {error}") from None
     data = {**counts, "estimate": dict(fit.estimate), "ranges": dict(fit.ranges), "assumption": str(fit)}

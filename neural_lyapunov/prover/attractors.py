@@ -18,6 +18,7 @@ from .sketch import Sketch, reaching
 
 NONE = 1e3  # stands for the logarithm of a volume where no ellipsoid is invariant
 SMALLEST = 1e-6  # of the domain: no smaller attractor is sought
+THINNEST = 0.05  # of an ellipsoid's longest axis, in half-widths of the domain; a shorter one counts against it
 TUNED_STATES = 4  # up to here the quadratic is tuned on the nonlinear system
 
 
@@ -49,7 +50,7 @@ def attractor_sketch(system: System, domain: Domain) -> Sketch:
             f"No ellipsoid in the domain is found that {', '.join(map(str, system.disturbances))} cannot push the "
             "state out of. The disturbances may be too strong for the system, or the domain too narrow for them."
         )
-    return reaching(Sketch(shape.quadratic, shape, low), system, domain)
+    return reaching(Sketch(shape.quadratic, shape, low**2), system, domain)
 
 
 def _linear_optima(system: System, domain: Domain, rows: np.ndarray) -> list[np.ndarray]:
@@ -62,7 +63,7 @@ def _linear_optima(system: System, domain: Domain, rows: np.ndarray) -> list[np.
             pushes = np.linalg.solve(identity + motion_jacobian(system) * scale / scale[:, None] / 2, pushes.T).T
         spread, slowest = pushes.T @ pushes / max((pushes**2).sum(), 1e-300), -np.linalg.eigvals(A).real.max()
         for share in (0.2, 0.35, 0.5, 0.65, 0.8):
-            for floor in (1e-4, 3e-2):
+            for floor in (1e-3, 3e-2):
                 X = scipy.linalg.solve_continuous_lyapunov(A / slowest + share * identity, -spread - floor * identity)
                 found.append(np.linalg.cholesky(np.linalg.inv(X)).T / scale)
         if (P := common_matrix(system, domain)) is not None:
@@ -101,4 +102,8 @@ class _Size:
 
     def logarithm(self, matrix: np.ndarray) -> float:
         radius = self.radius(shape := Ellipsoid.of(self.system.fixed_point, matrix, 1.0))
-        return shape.with_radius(radius).log_volume if radius > 0 else NONE + math.log1p(-radius)
+        if not radius > 0:
+            return NONE + math.log1p(-radius)
+        # Where a disturbance cannot reach some state, the least ellipsoid is flat, and no search could prove that.
+        axes = np.linalg.svd(shape.inverse / self.domain.half_width[:, None], compute_uv=False)
+        return float(np.log(radius * (axes + (THINNEST * axes[0]) ** 2 / axes)).sum())

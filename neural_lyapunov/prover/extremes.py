@@ -63,3 +63,18 @@ def rays(dim: int, count: int) -> np.ndarray:
         angles = np.arange(count) * 2 * np.pi / count
         return np.c_[np.cos(angles), np.sin(angles)]
     return np.unique(np.r_[np.eye(dim), -np.eye(dim), directions(count, dim, torch.Generator().manual_seed(0))], axis=0)
+
+
+def sampled_level(
+    V: Program, system: System, domain: Domain, x: np.ndarray, asked: np.ndarray, rows: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """V at points of the domain, and its least value where it is asked to fall and does not, or where a state leaves."""
+    with np.errstate(all="ignore"):
+        values, rates = worst_change(V, system, x, rows)
+        if system.discrete:
+            exits = values[~domain.contains(x + motions(system, x, rows)).all(0)]
+        else:
+            edge, normal = (part.numpy() for part in domain.to_boundary(torch.tensor(x)))
+            leaving = ~((motions(system, edge, rows) * normal).sum(-1) < 0).all(0) & inward(system, domain, normal)
+            exits = Compiled(V).at(edge[leaving])[:, 0]
+    return values, float(np.fmin.reduce(np.r_[values[asked & ~(rates < 0)], exits, np.inf]))

@@ -11,14 +11,12 @@ from ..proof.blowup import quotient
 from ..proof.budget import Budget
 from ..proof.checker import Checker
 from ..proof.volume import extent
-from ..sets.ellipsoid import Ellipsoid
 from ..theorems.attraction import Setting, funnel_obligations
 from ..theorems.claim import Blowup, Core, Funnel, Union
 from ..theorems.obligations import Holds, Sinks, Vanishing
 from .attractors import SMALLEST
 from .bounding import BACK_OFF, Bounder
-from .shapes import widest
-from .sketch import Sketch, shells
+from .sketch import Sketch, inscribed, shells
 
 WIDEST_ATTRACTOR = 0.01  # of the domain's width, where it stands in for an equilibrium that nothing disturbs
 LEAST_WORK = 8.0  # that a funnel may take, since without one there is no region at all
@@ -76,24 +74,21 @@ class FunnelSearch(Bounder):
 
     def _with_attractor(self) -> Core | None:
         sketch, likely = self.sketch, self.likely
+        if sketch.is_radial:
+            return None
         if sketch.low:
-            floor, middle = (
-                self._levels(SMALLEST * likely.radius).max(),
-                self._levels(math.sqrt(sketch.low * likely.radius)).max(),
-            )
+            floor, middle = SMALLEST**2 * sketch.top, math.sqrt(sketch.bottom * min(sketch.top, self._ceiling()))
         else:  # the level whose set is a little narrower than is allowed
             reach = np.linalg.norm(likely.inverse, axis=1) / self.domain.half_width
             radius = min(0.8 * WIDEST_ATTRACTOR / reach.max(), likely.radius / 4)
             floor, middle = self._levels(radius).min() / 4, self._levels(2 * radius).max()
-        if sketch.blowup and sketch.blowup.homogeneous:
-            return None
         top = self._top(Holds(self.dynamics, self.W, self.domain, band=(middle, math.inf), threshold=self._ceiling()))
         sinks = Sinks(self.dynamics, self.W, self.domain, band=(-math.inf, top), threshold=-floor)
         bottom = -self.least([sinks], 0.0, 0.005, 1 / 2)[0] * (1 + BACK_OFF)
         if not bottom < top:
             self.reason = "The disturbances may be too strong for the system." if sketch.low else self.reason
             return None
-        inner = self._inscribed(bottom).radius
+        inner = inscribed(self.W, bottom, likely, self.domain).radius
         widths = np.ptp(extent(Union(self.domain, ((self.W, bottom),), None, likely.with_radius(inner))), axis=1)
         if not sketch.low and (widths > 2 * WIDEST_ATTRACTOR * self.domain.half_width).any():
             self.reason = (
@@ -104,22 +99,15 @@ class FunnelSearch(Bounder):
 
     def _ceiling(self) -> float:
         """The level beyond which V is left to take over."""
-        return float(self._levels(self.likely.radius).max()) * (1.02 if self.largest < math.inf else 1.3)
+        return 1.05 * (self.sketch.top if self.largest == math.inf else float(self._levels(self.likely.radius).max()))
 
     def _top(self, falling: Holds) -> float:
         bounds = [falling, *self.setting.boundary(self.W, falling.threshold)]
         return self.least(bounds, 0.0, 0.02, 1 / 4)[0] * (1 - BACK_OFF)
 
-    def _inscribed(self, level: float) -> Ellipsoid:
-        """An ellipsoid on whose sampled surface W is under the level."""
-        low, high = 1e-9 * self.likely.radius, widest(self.likely, self.domain).radius
-        for _ in range(16):
-            middle = math.sqrt(low * high)
-            low, high = (middle, high) if self._levels(middle).max() < level else (low, middle)
-        return self.likely.with_radius(low)
-
     def _core(self, top: float, inner: float, end: float | Blowup) -> Core | None:
-        ranges, shape = self.dynamics.ranges, self._inscribed(top)
+        ranges, shape = self.dynamics.ranges, inscribed(self.W, top, self.likely, self.domain)
+        shape = shape.with_radius(min(shape.radius, self.likely.radius)) if self.largest < math.inf else shape
         shape = self.cleared(self.setting, ranges, shape) if top > 0 else shape.with_radius(0.0)
         for part in (0.99, 0.9, 0.6):
             if ((radius := part * shape.radius) < inner and isinstance(end, Blowup)) or not radius > 0:

@@ -7,24 +7,32 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..graph.evaluation import Compiled
 from ..graph.terms import Program
 from ..sets.domains import Domain
 from ..sets.ellipsoid import Ellipsoid
+from ..sets.sampling import make_generator
 from ..systems.system import System
 from ..theorems.claim import Blowup, Core, Funnel
-from .extremes import corners, inward, rays, worst_change
+from .extremes import corners, rays, sampled_level
 from .shapes import widest
 
 
 class Sketch(NamedTuple):
-    """`shape` lies within the funnel. The attractor lies within the radius `low`, which is 0 if it needs none."""
+    """`shape` lies within the funnel {W ≤ top}. The attractor {W ≤ bottom}, if any, lies within its radius `low`."""
 
     function: Program
     shape: Ellipsoid
-    low: float = 0.0
+    bottom: float = 0.0
     blowup: Blowup | None = None
     order: float = 1.0  # of the motion near the equilibrium, if it has the same in all directions
     rate: float | None = None  # at which states approach the funnel, if the linearisation does not say
+    top: float = math.inf
+    low: float = 0.0
+
+    @property
+    def is_radial(self) -> bool:
+        return self.blowup is not None and self.blowup.homogeneous
 
     @property
     def W(self) -> Program:
@@ -36,17 +44,32 @@ def shells(shape: Ellipsoid, radii: np.ndarray, count: int) -> np.ndarray:
     return shape.center + radii[:, None, None] * (rays(shape.dim, count) @ shape.inverse.T)
 
 
+def inscribed(W: Program, level: float, shape: Ellipsoid, domain: Domain) -> Ellipsoid:
+    """The ellipsoid, as large as it can be in the domain with W under the level on its sampled surface."""
+    function, high = Compiled(W), widest(shape, domain).radius
+    low = 1e-8 * high
+    for _ in range(2):
+        radii = np.geomspace(low, high, 40)
+        inside = np.cumprod((function.at(shells(shape, radii, 256))[..., 0] < level).all(1)).sum()
+        low, high = radii[max(inside - 1, 0)], radii[min(inside, len(radii) - 1)]
+    return shape.with_radius(float(low))
+
+
 def reaching(sketch: Sketch, system: System, domain: Domain) -> Sketch:
-    """The sketch with as large a shape as lies in a sublevel set on which W decreases, outside `low`."""
-    shape = widest(sketch.shape, domain)
-    farthest = np.linalg.norm(domain.reach(shape.matrix, shape.center))
-    radii = np.geomspace(max(1.1 * sketch.low, 1e-3 * shape.radius), farthest, 96)
-    x = shells(shape, radii, 256)
-    values, rates = (
-        each.reshape(x.shape[:2])
-        for each in worst_change(sketch.W, system, x.reshape(-1, shape.dim), corners(system, system.ranges))
+    """The sketch with its `top`, and with the largest ellipsoid under that, of W's own shape or of a rounder one."""
+    own, W = widest(sketch.shape, domain), sketch.W
+    farthest = np.linalg.norm(domain.reach(own.matrix, own.center))
+    x = shells(own, np.geomspace(1e-3 * own.radius, farthest, 64), 128).reshape(-1, own.dim)
+    x = np.r_[x[domain.contains(x)], domain.sample(2048, make_generator(0)).numpy()]
+    asked = Compiled(W).at(x)[:, 0] > 1.2 * sketch.bottom
+    values, top = sampled_level(W, system, domain, x, asked, corners(system, system.ranges))
+    top = min(top, 1.2 * float(np.nanmax(values)))
+    _, stretches, axes = np.linalg.svd(own.matrix * domain.half_width)
+    rounder = (
+        Ellipsoid.of(own.center, stretches[:, None] ** power * axes / domain.half_width, 1.0) for power in (0.6, 0.3, 0)
     )
-    asked = inward(system, domain, x - shape.center)
-    top = np.nan_to_num(values, nan=-math.inf)[asked & (~(rates < 0) | ~domain.contains(x))].min(initial=math.inf)
-    within = radii[np.cumprod((values < top).all(1)).astype(bool)]
-    return sketch._replace(shape=shape.with_radius(min(shape.radius, float(within.max(initial=radii[0])))))
+    shapes = [inscribed(W, top, each, domain) for each in (own, *(() if sketch.is_radial else rounder))]
+    rim = shells(own, np.sqrt([sketch.bottom]), 256)[0]  # with an attractor, W is the ellipsoid's own quadratic
+    fitting = [shapes[0], *(each for each in shapes[1:] if each.norms(rim).max() < 0.7 * each.radius)]
+    shape = max(fitting, key=lambda each: each.log_volume)
+    return sketch._replace(shape=shape, top=top, low=float(shape.norms(rim).max()))

@@ -21,7 +21,7 @@ class Goal(NamedTuple):
     @property
     def is_radial(self) -> bool:
         """Whether V's level sets must keep a shape that is no ellipsoid, down to the smallest."""
-        return bool(self.sketch and self.sketch.blowup and self.sketch.blowup.homogeneous)
+        return self.sketch is not None and self.sketch.is_radial
 
 
 def goal_of(problem: Problem) -> Goal:

@@ -83,7 +83,7 @@ _THREE = replace(_TWO.network, steps=2000, points=1024, margin=0.01, smoothness=
 _BY_STATES = {
     1: replace(_TWO, network=replace(_TWO.network, steps=600, warm_steps=200)),
     2: _TWO,
-    3: replace(_TWO, proof_work=10.0, network=_THREE, rounds=3, family_steps=4500, family_rounds=2, family_work=10.0),
+    3: replace(_TWO, proof_work=10.0, network=_THREE, family_steps=4500, family_rounds=2, family_work=10.0),
     4: replace(_SIX, network=replace(_SIX.network, margin=0.05, smoothness=3e-6)),
     5: replace(_SIX, network=replace(_SIX.network, margin=0.1, smoothness=3e-5)),
     6: _SIX,
@@ -98,7 +98,7 @@ def settings_for(dim: int) -> Settings:
 # For a controller and its V together. With a narrower margin the region swallows other equilibria.
 CONTROLLER = Round(2000, 0.02, 768, margin=0.1, softness=0.03, weight=(2, 50), period=24)
 FAMILY_POINTS = 256  # for each system of a step of meta-training
-RADIAL_MARGIN = 0.1
+RADIAL_MARGIN = 0.03
 REFINING_LR = 0.003  # for an adapted V, which is already nearly right
 
 # Rounds.
