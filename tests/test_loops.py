@@ -91,6 +91,23 @@ def test_a_flat_equilibrium_gets_more_than_its_funnel():
     assert LoopJudge(system, domain).false_points(region) == 0
 
 
+@pytest.mark.parametrize("rates", [(y, -(x**3) - x**2 * y), (y - x**3, -(x**3)), (y - x**3, -(x**5))])
+def test_states_of_different_orders_converge(rates):
+    region = nl.certify(np.eye(2), nl.System(rates, states=[x, y]), nl.Box([-1, -1], [1, 1]))
+    assert region.attractor is None and region.contains([0.4, 0.2])
+
+
+@pytest.mark.parametrize("rates", [(y, -(x**3) + y**3), (y, x**3 - y**3), (y, -(x**3)), (-(x**3), 1e-7 * y**3 - y**5)])
+def test_states_of_different_orders_that_do_not_converge_get_no_region(rates):
+    with pytest.raises((nl.EquilibriumError, nl.NotProvedError)):
+        nl.certify(np.eye(2), nl.System(rates, states=[x, y]), nl.Box([-1, -1], [1, 1]))
+
+
+def test_a_state_that_no_disturbance_reaches_has_a_thin_attractor():
+    region = nl.certify(np.eye(2), nl.System({x: -x + w, y: -y}, disturbances={w: (-0.2, 0.2)}), SQUARE)
+    assert region.share() > 0.99 and (np.abs(region.attractor.extent).max(1) < [0.21, 0.02]).all()
+
+
 class TestInclude:
     def test_it_ends_once_the_set_is_covered(self):
         starts = nl.Ellipsoid([0.2, 0], np.diag([4, 9]))

@@ -68,7 +68,7 @@ def rays(dim: int, count: int) -> np.ndarray:
 def sampled_level(
     V: Program, system: System, domain: Domain, x: np.ndarray, asked: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """V at points of the domain, and its least value where it is asked to fall and does not, or where a state leaves."""
+    """V at points of the domain, and its least where it is asked to fall and does not, or where a state leaves."""
     with np.errstate(all="ignore"):
         values, rates = worst_change(V, system, x, rows)
         if system.discrete:

@@ -29,15 +29,15 @@ class FunnelSearch(Bounder):
         super().__init__(checker, replace(budget, work=max(budget.work, LEAST_WORK)))
         self.sketch, self.setting, self.W, self.largest = sketch, setting, sketch.W, largest
         self.dynamics, self.domain = setting.dynamics, setting.domain
-        self.reason, self.is_exact = "No level of its function is proved.", False
+        self.reason, self.is_exact = "The work allowed proves no level of its function: raise effort.", False
 
     def run(self) -> Core:
         sketch = self.sketch
         shape = sketch.shape.at_most(self.largest)
         self.likely = shape.with_radius(min(sketch.shape.radius, max(shape.radius, 2 * sketch.low)))
         core = self._converging(sketch.blowup) if sketch.blowup else None
-        # Terms that were only probed may hide weaker ones. If the exact ones do not attract, it may well be unstable.
-        if core is None and not (self.is_exact and sketch.order > 1):
+        # A guess at the lowest-order terms may miss weaker ones. Unless the exact ones attract, it may be unstable.
+        if core is None and (sketch.low or sketch.is_decided or (sketch.order > 1 and not self.is_exact)):
             core = self._with_attractor()
         if core is None:
             raise NotProvedError(
@@ -70,6 +70,8 @@ class FunnelSearch(Bounder):
             falling = Holds(self.dynamics, self.W, self.domain, inner, threshold=self._ceiling())
             if core := self._core(self._top(falling), inner.radius, blowup):
                 return core
+            if self.work > self.budget.work / 4:
+                break  # nearer the equilibrium it would be harder still
         return None
 
     def _with_attractor(self) -> Core | None:

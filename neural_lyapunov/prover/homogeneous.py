@@ -76,7 +76,7 @@ class Leading:
         u, (i, j) = self.u, np.triu_indices(self.system.dim)
         everywhere = rays(len(u.T), 64 * len(u.T))
         rows = np.r_[u[:, i] * g[:, j] + u[:, j] * g[:, i], -4 * everywhere[:, i] * everywhere[:, j]]
-        if (entries := _widest_margin(rows, np.zeros(len(rows)), 1.0, MARGIN / 10)) is None:
+        if (entries := widest_margin(rows, np.zeros(len(rows)), 1.0, MARGIN / 10)) is None:
             return None
         P = np.zeros((len(u.T),) * 2)
         P[i, j] = entries
@@ -91,14 +91,14 @@ class Leading:
             space = Polynomials(n, degree)
             which = space.between(degree - 1, degree)  # on the sphere these span all the lower ones too
             rates = (space.monomials(u + across, which) - space.monomials(u - across, which)) / 2e-6
-            if (found := _widest_margin(rates, -2 * radial, 1e3, MARGIN)) is not None:
+            if (found := widest_margin(rates, -2 * radial, 1e3, MARGIN)) is not None:
                 G = np.zeros(space.size)
                 G[which] = found
                 return Program([space.term(G, variable(0, n))])
         return None
 
 
-def _widest_margin(rows: np.ndarray, limits: np.ndarray, largest: float, least: float) -> np.ndarray | None:
+def widest_margin(rows: np.ndarray, limits: np.ndarray, largest: float, least: float) -> np.ndarray | None:
     """Small entries c with rows·c + t ≤ limits for nearly the greatest t, if that is over `least`."""
     count = rows.shape[1]
     cost, bounds = (

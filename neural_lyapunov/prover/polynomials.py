@@ -46,8 +46,10 @@ class Polynomials:
             total = total + self.times(rate) @ slope
         return total
 
-    def over_step(self, motion: np.ndarray) -> np.ndarray:
-        """The matrix of q ↦ q(x + motion) − q(x), where the motion has a polynomial in each row."""
+    def change(self, motion: np.ndarray, discrete: bool) -> np.ndarray:
+        """As `along`, or for a step the matrix of q ↦ q(x + motion) − q(x)."""
+        if not discrete:
+            return self.along(motion).toarray()
         steps = [self.times(row + np.eye(1, self.size, 1 + axis)[0]) for axis, row in enumerate(motion)]
         columns = [np.eye(1, self.size)[0]]
         for factors in self.factors[1:]:

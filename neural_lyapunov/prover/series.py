@@ -35,7 +35,7 @@ def unstable(system: System) -> EquilibriumError:
 
 
 @np.vectorize
-def _simple(value: float) -> float:
+def simple(value: float) -> float:
     """The fraction that a computed number stands for, if there is one. An exact proof needs terms to cancel exactly."""
     fraction = Fraction(value).limit_denominator(10**4)
     return float(fraction) if abs(fraction - value) < 1e-10 * max(1, abs(value)) else value
@@ -54,7 +54,7 @@ def _modes(system: System, domain: Domain) -> tuple[np.ndarray, int]:
         basis = vectors[:, :count].T
         pivots = np.sort(scipy.linalg.qr(basis, pivoting=True)[2][:count]) if count else np.zeros(0, int)
         blocks.append(np.linalg.solve(basis[:, pivots], basis))  # in this form a simple subspace has simple entries
-    return _simple(np.vstack(blocks)) / scale, len(blocks[0])
+    return simple(np.vstack(blocks)) / scale, len(blocks[0])
 
 
 def _first_quadratic(system: System, A: np.ndarray, k: int) -> np.ndarray | None:
@@ -65,7 +65,7 @@ def _first_quadratic(system: System, A: np.ndarray, k: int) -> np.ndarray | None
     blocks = [(vectors @ vectors.conj().T).real]
     if k < len(A):
         blocks.append(scipy.linalg.solve_continuous_lyapunov(as_flow(system, A[k:, k:]).T, -np.eye(len(A) - k)))
-    return _simple(scipy.linalg.block_diag(*(block / block[0, 0] for block in blocks)))
+    return simple(scipy.linalg.block_diag(*(block / block[0, 0] for block in blocks)))
 
 
 def _off_manifold(space: Polynomials, change: np.ndarray, A: np.ndarray, k: int, degree: int) -> np.ndarray:
@@ -77,7 +77,7 @@ def _off_manifold(space: Polynomials, change: np.ndarray, A: np.ndarray, k: int,
         solved = np.linalg.lstsq(
             np.kron(own, np.eye(len(A) - k)) - np.kron(np.eye(len(own)), A[k:, k:]), -rest.ravel(), rcond=NOISE
         )[0]
-        gaps[which] = _simple(solved.reshape(rest.shape))
+        gaps[which] = simple(solved.reshape(rest.shape))
     return gaps
 
 
@@ -95,12 +95,12 @@ def series_sketch(system: System, domain: Domain) -> Sketch | None:
     for degree in (each for each in (4, 6) if math.comb(n + each, n) <= MOST_MONOMIALS and len(sphere)):
         space = Polynomials(n, degree)
         motion = np.c_[np.zeros(n), A, space.taylor(field, degree - 1)[:, 1 + n :]]
-        change = space.over_step(motion) if system.discrete else space.along(motion).toarray()
+        change = space.change(motion, system.discrete)
         W = _form(space, np.eye(space.size)[:, 1 : 1 + k], P[:k, :k])
         for order in range(3, degree + 1):
             which = space.between(order, order)
             own, rest = change[np.ix_(which, which)], change[which] @ W
-            W[which] = _simple(np.linalg.lstsq(own, -rest, rcond=NOISE)[0])
+            W[which] = simple(np.linalg.lstsq(own, -rest, rcond=NOISE)[0])
             left = space.monomials(sphere, which) @ (rest + own @ W[which])
             if np.abs(left).max() <= NOISE * (np.abs(change[which]) @ np.abs(W)).max():
                 continue
@@ -114,7 +114,8 @@ def series_sketch(system: System, domain: Domain) -> Sketch | None:
             blowup = Blowup(
                 tuple(map(tuple, modes.tolist())), tuple((weights // np.gcd.reduce(weights)).tolist()), False
             )
-            return _sketch(system, domain, space, W, P, blowup, float(np.median(-left)) * 0.5 ** (order - 1))
+            rate = float(np.median(-left)) * 0.5 ** (order - 1)
+            return polynomial_sketch(system, domain, space, W, P, blowup, rate)._replace(is_decided=True)
     return None
 
 
@@ -125,15 +126,17 @@ def _form(space: Polynomials, columns: np.ndarray, P: np.ndarray) -> np.ndarray:
     )
 
 
-def _sketch(
+def polynomial_sketch(
     system: System, domain: Domain, space: Polynomials, W: np.ndarray, P: np.ndarray, blowup: Blowup, rate: float
 ) -> Sketch:
     """A power of the quadratic is added, so that the series has no valley far away."""
     modes, x0, every = np.array(blowup.modes), system.fixed_point, np.flatnonzero(W)
     own = linear(modes, variable(0, system.dim) - x0)
     samples = (domain.sample(2048, make_generator(0)).numpy() - x0) @ modes.T
-    squares, power = (samples @ P * samples).sum(1), int(space.degrees[every].max()) // 2 + 1
-    lack = ((squares / 2 - space.monomials(samples, every) @ W[every]) / squares**power).max()
+    squares, power = (samples @ P * samples).sum(1), int((space.powers[every] @ blowup.weights).max()) // 2 + 1
+    terms = space.monomials(samples, every) * W[every]
+    lack = np.minimum(squares, np.abs(terms).sum(1)) / 4 - terms.sum(1)
+    lack = (lack / squares**power)[squares > np.median(squares) / 4].max()
     wall = 2.0 ** math.ceil(math.log2(lack)) * (own * linear(P, own)).sum() ** power if lack > 0 else 0
     shape = Ellipsoid.of(x0, np.linalg.cholesky(P).T @ modes, 1.0)
     return reaching(Sketch(Program([space.term(W, own) + wall]), shape, 0.0, blowup, rate=rate), system, domain)

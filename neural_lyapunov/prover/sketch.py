@@ -27,6 +27,9 @@ class Sketch(NamedTuple):
     blowup: Blowup | None = None
     order: float = 1.0  # of the motion near the equilibrium, if it has the same in all directions
     rate: float | None = None  # at which states approach the funnel, if the linearisation does not say
+    is_decided: bool = (
+        False  # whether the Taylor series shows stability, so that an attractor may stand in for its proof
+    )
     top: float = math.inf
     low: float = 0.0
 

@@ -15,6 +15,7 @@ from .homogeneous import Leading
 from .series import series_sketch, unstable
 from .shapes import linearisation, plain_shapes, widest
 from .sketch import Sketch
+from .weighted import weighted_sketch
 
 
 def is_pushed(system: System, domain: Domain) -> bool:
@@ -55,7 +56,7 @@ def _flat(system: System, domain: Domain, cause: UndecidedError) -> Sketch:
         if (sketch := leading.sketch()) is None and leading.repels:
             raise unstable(system)
     else:
-        sketch = series_sketch(system, domain)
+        sketch = series_sketch(system, domain) or weighted_sketch(system, domain)
     if sketch is None:
         raise EquilibriumError(
             f"{cause} Nor do its lowest-order terms show it to be stable. Use train to find a V, and verify to prove "

@@ -325,7 +325,7 @@ class System:
         )
         require_values(changed.parameters)
         if self.hold is not None:  # a faster plant needs more steps in each period
-            before, after = (self.hold.speeds(self.fixed_point, each.nominal) for each in (self, changed))
+            before, after = (float(self.hold.speeds(self.fixed_point, each.nominal)) for each in (self, changed))
             if after > 1.5 * max(before, 0.5):
                 changed.__dict__.pop("_motion", None)
         return changed if self.inputs else changed.with_fixed_point(equilibrium.follow(self, changed.nominal))
