@@ -97,7 +97,10 @@ class Certificate(ProvedSet):
 
     @property
     def ellipsoid(self) -> Ellipsoid | None:
-        """The part of the region that is proved without V. There is none if a range of parameters needed several."""
+        """The part of the region that is proved without V. There is none if a range of parameters needed several.
+
+        About an equilibrium on an edge, only its part in the domain belongs to the region.
+        """
         return self._proved().ellipsoid
 
     @property
@@ -114,7 +117,8 @@ class Certificate(ProvedSet):
     def neighbourhood(self) -> list[Ellipsoid]:
         """The ellipsoid about the equilibrium in which `conditions` and `rate` are not proved.
 
-        It has at most 1% of the region's volume. If a range of parameters is cut into pieces, each has its own.
+        It has at most 1% of the region's volume, unless it must hold an attractor for the conditions to be proved. If a
+        range of parameters is cut into pieces, each has its own.
         """
         claim = self._proved()
         largest = math.inf if claim.conditions else self.log_volume() + math.log(NEIGHBOURHOOD / 2)

@@ -5,7 +5,18 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from tests.proof.traps import KINDS, judge
+from neural_lyapunov.graph.terms import as_term
+from neural_lyapunov.sets.cover import Cover
+from neural_lyapunov.theorems.obligations import Holds, Passage
+from tests.proof.traps import (
+    KINDS,
+    cycle_of_a_map,
+    judge,
+    obstacle_between_samples,
+    obstacle_of_a_map,
+    unstable_switching,
+    wall_between_samples,
+)
 
 
 @pytest.mark.parametrize(
@@ -28,3 +39,20 @@ def test_no_certificate_falls_into_a_trap(seeds):
     found = [each for own in outcomes.values() for each in own if each]
     # Empty regions would have no false point either.
     assert all(each.checked for each in found) and sum(each.reach > 0.8 for each in found) > len(seeds) / 3
+
+
+@pytest.mark.parametrize(
+    ("left_out", "kind"),
+    [
+        (Passage, obstacle_of_a_map),
+        (Holds, cycle_of_a_map),
+        (Passage, obstacle_between_samples),
+        (Passage, wall_between_samples),
+        (Holds, unstable_switching),
+    ],
+)
+def test_the_judge_sees_a_trap_that_the_proof_leaves_out(monkeypatch, left_out, kind):
+    monkeypatch.setattr(left_out, "terms", lambda self: (self.z[0], Cover(self.z, [as_term(-1)])))
+    with pytest.raises(AssertionError, match=r"planted point is in|leaves"):
+        for seed in range(KINDS.index(kind), 5 * len(KINDS), len(KINDS)):
+            judge(seed)
