@@ -67,11 +67,20 @@ def learn(_, domain):
     return nl.learn_controller(nl.System({x: y, y: u}, inputs=[u]), domain, (-1, 1))
 
 
+ON_THE_BOUNDARY = r"\(0, 0\) lies on the boundary of the domain"
+
+
 @pytest.mark.parametrize("prove", [*PROOFS.values(), learn], ids=[*PROOFS, "learn_controller"])
-@pytest.mark.parametrize("domain", [nl.Box([0, -1], [1, 1]), nl.Box([-1, -1], [0, 0]), nl.Ball([3, 4], 5)], ids=repr)
-def test_an_equilibrium_on_the_boundary(prove, domain):
-    with pytest.raises(nl.EquilibriumError, match=r"\(0, 0\) lies on the boundary of the domain"):
-        prove(DECAY, domain)
+def test_an_equilibrium_on_a_sphere(prove):
+    with pytest.raises(nl.EquilibriumError, match=ON_THE_BOUNDARY):
+        prove(DECAY, nl.Ball([3, 4], 5))
+
+
+@pytest.mark.parametrize("name", PROOFS)
+@pytest.mark.parametrize("domain", [nl.Box([0, -1], [1, 1]), nl.Box([-1, -1], [0, 0])], ids=repr)
+def test_an_equilibrium_on_a_face_that_is_crossed(name, domain):
+    with pytest.raises(nl.EquilibriumError, match=ON_THE_BOUNDARY):
+        PROOFS[name](nl.System({x: -x + y, y: -x - y}), domain)
 
 
 def controlled(gains, bias=0.0):
