@@ -51,6 +51,15 @@ def test_a_sampled_policy_with_gusts_and_an_obstacle_is_one_call():
     assert region.attractor.volume() < 0.07 and "converges" not in str(region).split("limit")[0]
 
 
+def test_a_held_plant_is_compared_with_its_formula_between_the_samples_too():
+    slip = [0.0]
+    plant = nl.System(lambda x, u: [u[0] + slip[0] * (u[0] + x[0])], states=1, inputs=1)
+    loop = nl.close_loop(plant, lambda x: -x[0], sample_time=0.5)
+    slip[0] = 5.0  # it changes nothing just after a sample
+    with pytest.raises(nl.UnsupportedError, match="differs from the formula"):
+        nl.certify(np.eye(1), loop, nl.Box([-1], [1]))
+
+
 def test_the_fixed_point_may_be_that_of_the_undisturbed_system():
     region = nl.certify(x**2, nl.System({x: -x + w}, disturbances={w: (0, 0.2)}), nl.Box([-2], [2]))
     np.testing.assert_allclose(region.attractor.extent, [[0, 0.2]], atol=1e-3)

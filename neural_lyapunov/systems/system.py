@@ -354,7 +354,11 @@ class System:
         keeps the functions that the controller was traced from, and what is declared of the symbols that it `used`.
         """
         columns = variable(0, self.dim), variable(1, len(self._values)), u
-        originals = (*originals, *(original.within(*columns) for original in self.originals))
+        uses = [columns]
+        if sample_time is not None:  # between samples the plant gets an input that belongs to an earlier state
+            (x, p), period = columns[:2], require_number("sample_time", sample_time, above=0)
+            uses.append((x, p, Program([u])(x - period * self.program(*columns)[0], p)[0]))
+        originals = (*originals, *(original.within(*use) for use in uses for original in self.originals))
         symbols = with_declarations([*self.states, *self._values], used)
         values = dict(zip(symbols[self.dim :], self._values.values(), strict=True))
         model = Model(symbols[: self.dim], values, [], Program(self.program(*columns)), None, originals)

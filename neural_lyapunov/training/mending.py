@@ -64,15 +64,33 @@ class _Mender:
         with torch.no_grad():
             values = self.loss.evaluate(self.x, self.y, READS)[0]
         heights, gaps = values.V[0] / self.faults.rho, self._gaps(values, self.scales, self.leave)[0]
-        asked = self.leave | ((heights < 1 + BOUNDARY_MARGIN) & (self.scales[0, :, 3] > 0) & (heights > 1e-3))
+        asked = self.leave | (
+            (heights < 1 + BOUNDARY_MARGIN) & (self.scales[0, :, 3] > 0) & (heights > tuned.LOWEST_MENDED)
+        )
         return heights, gaps.masked_fill(~asked, -torch.inf).nan_to_num(-torch.inf)
+
+    @torch.no_grad()
+    def _weakest_directions(self) -> Tensor:
+        """Points near the fixed point, along the axes of the quadratic form that V̇ is there.
+
+        Under light damping V̇ may be positive in a cone so thin, and by so little, that no pool would find it.
+        """
+        cloud, n = self.faults.cloud, self.faults.domain.dim
+        offsets = 0.02 * (cloud.points - cloud.centers)[:, : 2 * n * n + 64]
+        x = cloud.centers + (offsets := torch.cat([offsets, -offsets], dim=1))
+        rates = self.loss.evaluate(x, self.loss.rates(x), READS)[0].too_slow[0].nan_to_num(0, 0, 0)
+        u, sizes, frame = torch.linalg.svd(offsets[0], full_matrices=False)
+        form = (torch.linalg.pinv((u[:, :, None] * u[:, None]).flatten(1), rtol=1e-9) @ rates).view(n, n)
+        axes = torch.linalg.eigh(form)[1].T * sizes @ frame * math.sqrt((n + 2) / len(u))
+        x = torch.cat([cloud.centers + size * axes for size in (0.5, -0.5, 1.5, -1.5, 4, -4)], dim=1)
+        return x[:, self.faults.domain.contains(x[0])]
 
     def examine(self) -> tuple[float, float]:
         """Renew the points. It gives the least V/ρ at which one of them fails, and the most by which one does."""
         faults, loss, kept = self.faults, self.loss, self.active
         cloud = faults.renew(0.03)[0]
         outer = faults.leaving.points
-        groups = [cloud, faults.rising.points, outer]
+        groups = [cloud, self._weakest_directions(), faults.rising.points, outer]
         leaves = faults.exits.at(outer)[1][0] > 0
         self.y = torch.cat([self.y[:, kept], *map(loss.rates, groups)], dim=1)
         self.x = torch.cat([self.x[:, kept], *groups], dim=1)

@@ -135,3 +135,4 @@ MENDING_SLACK, MENDING_SPARE = (
 )  # by how much a point may miss its margin, and by how much it is aimed past it
 MENDING_RIDGE, MENDING_STRIDE = 1e-2, 0.03
 MENDING_MARGIN, BEYOND_MENDING = 0.003, 1.0
+LOWEST_MENDED = 3e-5  # of ρ; nearer the equilibrium the measure of a fault fades to 0, and a core serves

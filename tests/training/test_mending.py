@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 import sympy as sp
 import torch
 
@@ -28,6 +29,17 @@ def test_a_shaken_network_gets_its_level_back():
     before = joined(trainable(network)).detach()
     mend(PROBLEM, network, Recipe.for_region(PROBLEM), 0, [])
     assert level(network) > 0.97 and (joined(trainable(network)) - before).norm() < 0.01 * before.norm()
+
+
+def test_a_thin_cone_at_a_lightly_damped_equilibrium_is_mended():
+    A = scipy.linalg.block_diag([[0, 1], [-1, -0.01]], [[0, 1], [-9, -0.01]])
+    problem = nl.Problem(nl.System(A), nl.Box([-1] * 4, [1] * 4))
+    P = scipy.linalg.solve_continuous_lyapunov(A.T, -np.diag([-0.02, 1, 1, 1]))  # V̇ > 0 about the first axis alone
+    network = torch.nn.Linear(4, 6, bias=False)
+    network.weight.data = torch.tensor(np.eye(6, 4) @ np.linalg.cholesky(P / 50).T).float()
+    mend(problem, network, Recipe.for_region(problem), 0, [])
+    L = network.weight.detach().double().numpy()
+    assert np.linalg.eigvalsh(A.T @ L.T @ L + L.T @ L @ A).max() < 0
 
 
 def test_a_network_that_is_not_compiled_is_left_as_it_is():
