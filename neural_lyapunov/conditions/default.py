@@ -38,9 +38,13 @@ def default_specification(system: System, domain: Domain) -> NeuralLyapunovSpeci
     States are measured in half-widths of the domain, and time by the slowest decay rate of the linearisation, so the
     loss does not depend on units. It needs only samples (x, f(x)).
     """
+    return with_outputs(system, domain, system.dim + 2)
+
+
+def with_outputs(system: System, domain: Domain, outputs: int) -> NeuralLyapunovSpecification:
     decay = LyapunovDecreaseCondition(True, partial(_relative_rate, decay_rate(system)), zero, _tempered_hinge)
     spec = NeuralLyapunovSpecification(
-        CenteredStructure(system.dim + 2, domain.half_width),
+        CenteredStructure(outputs, domain.half_width),
         DontCheckNonnegativity(check_fixed_point=False),
         make_roa_aware(decay, sigmoid=_gate, out_of_roa_penalty=_pull),
         reduction="mean",

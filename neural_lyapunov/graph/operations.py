@@ -78,7 +78,8 @@ OPERATIONS: dict[str, Operation] = {
     "asin": _named("asin", lambda x: (1 - x**2) ** -0.5),
     "acos": _named("acos", lambda x: -((1 - x**2) ** -0.5)),
     "atan": _named("atan", lambda x: (1 + x**2) ** -1),
-    "asinh": _named("asinh", lambda x: (1 + x**2) ** -0.5),
+    # This is 1/√(1 + x²), in a form whose enclosure is defined however wide that of x is.
+    "asinh": _named("asinh", lambda x: 2 * apply("exp", apply("asinh", x) - apply("softplus", 2 * apply("asinh", x)))),
     "acosh": _named("acosh", lambda x: (x**2 - 1) ** -0.5),
     "atanh": _named("atanh", lambda x: (1 - x**2) ** -1),
     # The slope of tanh has an entry of its own because it is enclosed more tightly than 1 − tanh².

@@ -136,3 +136,8 @@ MENDING_SLACK, MENDING_SPARE = (
 MENDING_RIDGE, MENDING_STRIDE = 1e-2, 0.03
 MENDING_MARGIN, BEYOND_MENDING = 0.003, 1.0
 LOWEST_MENDED = 3e-5  # of ρ; nearer the equilibrium the measure of a fault fades to 0, and a core serves
+
+# `Chart`.
+NEAR_AN_AXIS, KNEE = 0.1, 0.1  # of the domain's width: such a state is stretched, and is logarithmic below this
+THINNEST_LAYER = 1e-4  # of the state's value at the equilibrium
+WALL = 4.0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 import scipy.linalg
@@ -31,6 +32,7 @@ from ..sets.ellipsoid import Ellipsoid
 from ..systems.originals import require_faithful
 from ..systems.system import System
 from ..training.basin import Basin
+from ..training.chart import Chart
 from ..training.first_networks import quadratic_network
 from ..training.mending import mend
 from ..training.optimizers import Weights
@@ -215,9 +217,14 @@ class _Search:
 
     def networks(self, matrix: np.ndarray, network: nn.Module | Sequence[nn.Module] | None) -> None:
         """Train a network in rounds. Each is told where the last one failed, and how long its proof would be."""
-        proofs, problem, settings = self.proofs, self.problem, self.settings
+        proofs, settings, chart = self.proofs, self.settings, Chart(self.problem, allowed=network is None)
+        problem = chart.problem
+        if chart.axes:
+            matrix = best_quadratic(problem.system, problem.domain, self.seed, self.budget)
         recipe, counterexamples = Recipe.for_region(problem, self.effort), list[list[float]]()
-        self.basin = basin = Basin.simulate(problem, seed=self.seed, device=self.budget.device)
+        simulate = partial(Basin.simulate, seed=self.seed, device=self.budget.device)
+        self.basin = simulate(self.problem)
+        basin = simulate(problem) if chart.axes else self.basin
         warm = recipe.starts_warm(problem, basin)
         if network is None:
             network = first_network(problem, basin if warm else None, lambda: matrix, self.seed)
@@ -227,6 +234,7 @@ class _Search:
         for number in range(1, settings.rounds + SPARE_ROUNDS + 1):
             V = self.fit(problem, network, recipe.phase(basin, counterexamples))
             mend(problem, V.network, recipe, self.seed, counterexamples)
+            network, V = V.network, chart.function(V)
             prover = proofs.prover(V)
             try:
                 level, work = prover.forecast()
@@ -241,7 +249,7 @@ class _Search:
                 proofs.postpone(V, prover)
             if not proofs.wants_more:
                 return
-            network, counterexamples = V.network, counterexamples + prover.counterexamples
+            counterexamples += chart.points(prover.counterexamples)
             failed = level < GOOD_LEVEL * problem.spec.rho
             if number >= 2 and load > (HOPELESS_LOAD if number == 2 else settings.tolerable_load):
                 break  # even the smoother rounds are out of reach
