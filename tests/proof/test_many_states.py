@@ -12,6 +12,7 @@ from neural_lyapunov.proof import checker
 from neural_lyapunov.proof import contraction as core
 from neural_lyapunov.proof.budget import Budget
 from neural_lyapunov.proof.dynamics import dynamics_of
+from neural_lyapunov.prover.core_search import Known
 from neural_lyapunov.prover.level_search import Prover
 from neural_lyapunov.prover.shapes import plain_shapes
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
@@ -45,7 +46,7 @@ def test_a_radius_past_the_exact_one_fails_its_check(tmp_path):
 
 def test_provers_of_one_system_share_what_does_not_depend_on_v(monkeypatch):
     V, system, domain = cubic(7)
-    calls, shared = [], {"checker": checker.Checker(), "trials": []}
+    calls, shared = [], {"checker": checker.Checker(), "known": Known()}
     monkeypatch.setattr(checker, "falling_radius", lambda *args: calls.append(1) or core.falling_radius(*args))
     first, second = (
         Prover(program_of(each, system), system, domain, Budget(0.1), **shared).cores[0] for each in (V, 3 * V)

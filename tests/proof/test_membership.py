@@ -10,9 +10,8 @@ import torch
 
 import neural_lyapunov as nl
 from neural_lyapunov.graph.terms import Program, apply, linear, variable
-from neural_lyapunov.proof.membership import Membership
+from neural_lyapunov.proof.membership import Sublevel
 from neural_lyapunov.sets.ellipsoid import Ellipsoid
-from neural_lyapunov.theorems.claim import Claim
 from tests.proof.common import cube, x, y
 
 X = variable(0, 2)
@@ -51,18 +50,21 @@ def edge(test, far, center=0.0):
     ids=["plain", "offset", "cancelling", "cosh", "linear", "switch"],
 )
 def test_no_point_above_the_level_is_admitted_and_few_below_it_are_lost(V, exact, level, lost):
-    sublevel = Membership(Claim(nl.System({x: -x, y: -y}), cube(2, 2), Program([V]), level, (), 0.0))
+    sublevel = Sublevel(Program([V]), level, cube(2, 2))
     with mpmath.workdps(60):
         plain, rounded = (
             [exact(*map(mpmath.mpf, point)) - level for point in edge(test, 2)]
-            for test in (lambda s: sublevel.values.at(s)[:, 0] <= level, lambda s: sublevel.contains(s, s))
+            for test in (
+                lambda s: sublevel.values.at(s)[:, 0] <= level,
+                lambda s: sublevel.contains(s, s, sublevel.domain.contains(s)),
+            )
         )
     assert max(plain) > 0 >= max(rounded) and min(rounded) > -lost
 
 
 def test_only_points_next_to_the_level_are_enclosed(monkeypatch):
     region = nl.certify(x**4 + y**4, nl.System({x: -x + x**3, y: -y + y**3}), cube(2, 2))
-    monkeypatch.delattr(Membership, "_enclose")
+    monkeypatch.delattr(Sublevel, "_enclose")
     points = np.random.default_rng(0).uniform(-2, 2, (200_000, 2))
     expected = (region.V(points) <= region.level) | (region.ellipsoid.norms(points) <= region.ellipsoid.radius)
     assert np.array_equal(region.contains(points), expected)
