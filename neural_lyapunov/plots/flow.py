@@ -7,7 +7,7 @@ import torch
 from matplotlib.artist import Artist
 
 from ..proof.certificate import Certificate
-from ..systems.simulation import simulate
+from ..systems.simulation import simulate, steps_inside
 from .outline import Grid, trace
 from .paths import allowed_steps, patience
 from .style import FAINT, INK, fill, literal
@@ -77,12 +77,10 @@ def fates(region: Certificate, starts: np.ndarray) -> np.ndarray:
     system, domain, flat = region.system, region.domain, starts.reshape(-1, starts.shape[-1])
     arrived, left = region.contains(flat), ~domain.contains(flat)
     pending = np.flatnonzero(~arrived)
-    # A step of integration may pass through a cut, or out and back. That of a map passes through nothing.
-    shares = np.linspace(1, 0, 8 if domain.cuts and not system.dt else 1, endpoint=False)[:, None, None]
 
     def watch(index: torch.Tensor, t: torch.Tensor, before: torch.Tensor, after: torch.Tensor, _: Any) -> torch.Tensor:
         x, which, steps = after.numpy(), pending[index.numpy()], t.numpy() / system.period
-        left[which] |= ~domain.contains(x + (1 - shares) * (before.numpy() - x)).all(0)
+        left[which] |= ~steps_inside(system, domain, before, after).numpy()
         due = np.abs(steps - steps.round()) < 1e-9 if system.hold else slice(None)
         arrived[which[due]] = region.contains(x[due])
         return torch.from_numpy(arrived[which] | (np.abs(x - domain.center) > FAR * domain.half_width).any(1))

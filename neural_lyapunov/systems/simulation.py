@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..errors import LyapunovError, require_count, require_number, require_type
 from ..graph.arrays import as_points, as_vector, real_array, usable_device
+from ..sets.domains import Domain
 from .rates import Rates
 from .runs import STATUSES, Integration, Iteration, Watch
 from .signals import Disturbances, with_disturbances
@@ -154,6 +155,14 @@ def simulate(
         **settings,
     )
     return Simulation(final, time, status, states, times, system, parameters, repeat)
+
+
+def steps_inside(system: System, domain: Domain, before: Tensor, after: Tensor) -> Tensor:
+    """Which steps of a simulation keep to the domain. One of a flow may cross a cut; a map jumps over it."""
+    count = 8 if domain.cuts and not system.dt else 1
+    back = torch.arange(count).to(after)[:, None, None] / count
+    inside: Tensor = domain.contains(after + back * (before - after))
+    return inside.all(0)
 
 
 def _first_row(values: Any, name: str) -> np.ndarray:

@@ -17,7 +17,7 @@ from ..graph.terms import Term, apply
 from ..problem import Problem
 from ..prover.targets import pace
 from ..sets.sampling import make_generator
-from ..systems.simulation import simulate
+from ..systems.simulation import simulate, steps_inside
 from .goal import goal_of
 from .loss import Loss
 from .objective import Objective, Request, hinge, pointwise, tempered_hinge
@@ -88,7 +88,7 @@ class Basin:
         def watch(index: Tensor, t: Tensor, before: Tensor, after: Tensor, dt: Tensor) -> Tensor:
             old, new = (((x - center[index]) / scale).square().sum(1) for x in (before, after))
             cost[index] += dt / period * (old ** (power := (goal.order + 1) / 2) + new**power) / 2
-            inside = domain.contains(after)
+            inside = steps_inside(system, domain, before, after)
             near = goal.quiet.norms(after) < goal.quiet.radius if goal.quiet and goal.is_flat else False
             arrived[index] = inside & ((new < ARRIVED**2) | near)
             return arrived[index] | ~inside | (t > horizon[index])

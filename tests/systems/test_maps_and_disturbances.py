@@ -208,7 +208,7 @@ def test_a_copy_is_the_same_loop(system, lines, copy):
 
 def test_a_cut_domain_is_stored_with_its_cuts():
     system = nl.System({x: -x, y: -y})
-    whole = nl.Box({y: (-2, 2), x: (-3, 3)}) - nl.Ball([1, 1], 0.5) - nl.Box([-3, -2], [-2, -1])
+    whole = nl.Box({x: (-3, 3), y: (-2, 2)}) - nl.Ball([1, 1], 0.5) - nl.Box([-3, -2], [-2, -1])
     domain = nl.Problem(system, (whole & (x + y <= 3)) - nl.Ellipsoid([2, -1], np.diag([4, 9]))).domain
     other = storage.domain_from_data(
         json.loads(json.dumps(storage.domain_to_data(domain))), system, Reader(VERSIONS[2])

@@ -109,3 +109,12 @@ def test_soap_beats_adam_on_a_badly_conditioned_fit():
 def test_bad_settings_are_named(make, name):
     with pytest.raises(nl.LyapunovError, match=name):
         make()
+
+
+def test_a_start_in_the_shadow_of_an_obstacle_does_not_arrive():
+    """The trajectories are rays, and a step of their integration is longer than the obstacle is wide."""
+    problem = nl.Problem(nl.System({x: -x, y: -y}), nl.Box([-2, -2], [2, 2]) - nl.Ball([1, 0], 0.05))
+    basin = nl.Basin.simulate(problem)
+    a, b = basin.starts[0].T
+    shaded, clear = (a > 1) & (b.abs() < 0.04 * a), b.abs() > 0.051 * a
+    assert shaded.sum() > 30 and basin.left[0, shaded].all() and basin.stays[0, clear].all()
