@@ -177,7 +177,7 @@ def test_options_and_the_files_spec_reach_the_search(cli, searches):
     cli("run", "cubic.toml", "--seed", 7, "--effort", 2, "--time-limit", 30, "--progress")
     cli("run", CONDITIONS / "cubic_roa_aware.toml")
     assert isinstance(searches[0].pop("spec").structure, nl.CenteredStructure)
-    assert searches[0] == dict(seed=7, effort=2, time_limit=30, device="cpu", progress=True, include=None)
+    assert searches[0] == {"seed": 7, "effort": 2, "time_limit": 30, "device": "cpu", "progress": True, "include": None}
     assert "PositiveSemiDefiniteStructure" in str(searches[1]["spec"])
 
 
