@@ -53,9 +53,13 @@ def test_an_unstable_origin(no_training, rate, V, eigenvalue):
 @pytest.mark.parametrize(("sign", "status"), [(-1, "proved"), (1, "refuted")])
 def test_a_linearisation_that_decides_nothing(no_training, sign, status):
     system = nl.System({x: y + sign * x**3, y: -x + sign * y**3})
-    for attempt in (lambda *args: nl.certify(x**2 + y**2, *args), nl.find_roa):
-        with pytest.raises(nl.EquilibriumError, match=r"decides nothing.*train.*verify"):
-            attempt(system, cube(1, 2))
+    if sign < 0:
+        region = nl.certify(x**2 + y**2, system, cube(1, 2))
+        assert region.attractor is None and region.contains([0.7, 0.7])
+    else:
+        for attempt in (lambda *args: nl.certify(x**2 + y**2, *args), nl.find_roa):
+            with pytest.raises(nl.EquilibriumError, match=r"unstable.*lowest-order terms"):
+                attempt(system, cube(1, 2))
     assert nl.verify(x**2 + y**2, nl.Problem(system, cube(1, 2), DECREASE), exclude_radius=0.01).status == status
 
 
