@@ -46,6 +46,10 @@ class Recipe(Round):
         recipe = Recipe.of(settings_for(problem.system.dim).network, effort)
         if goal_of(problem).is_radial:  # its proof spans many scales, and a margin in log V costs little volume
             recipe = replace(recipe, margin=max(recipe.margin, RADIAL_MARGIN))
+        if problem.system.dt:  # the fates of its starts are exact, thin parts included, and repay a closer fit
+            recipe = replace(recipe, warm_steps=2 * recipe.warm_steps)
+        if problem.system.disturbances:  # the worst of them puts kinks in V̇, which a round mends better than `mend`
+            recipe = replace(recipe, good_level=0.99)
         return recipe.with_rough_basin() if problem.system.ranges else recipe
 
     def with_rough_basin(self) -> Recipe:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+GOOD_LEVEL = 0.93  # a V that is proved up to less than this part of ρ has failed inside its region
+
 
 @dataclass(frozen=True)
 class Round:
@@ -18,6 +20,7 @@ class Round:
     pull: float = 0.0
     edge_starts: int = 0  # simulated near the basin's edge, besides the uniform ones
     warm_height: float = 1.0
+    good_level: float = GOOD_LEVEL
     warm_steps: int = 0  # of `FitCost` before it, which helps only where enough uniform starts fall in the basin
 
 
@@ -105,7 +108,6 @@ REFINING_LR = 0.003  # for an adapted V, which is already nearly right
 FEWEST_ARRIVALS = 0.02  # the part of the simulated starts that must converge for a fit to their costs to mean anything
 GOOD_LOAD = 0.35  # the part of the work allowed that a proof is planned to take
 SPARE_ROUNDS = 2  # for a network that still fails inside its region, or whose proof would be too long
-GOOD_LEVEL = 0.93  # a V that is proved up to less than this part of ρ has failed inside its region
 
 # `LargeRegion`.
 BATCHES = 8  # drawn from the cloud at each move, and used in turn until the next

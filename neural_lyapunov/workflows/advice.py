@@ -97,7 +97,8 @@ def advised(proofs: Proofs, basin: Basin | None) -> Certificate:
             share = f" It holds the set to include if that is scaled by about {proofs.scale:.3g} about the equilibrium."
             limit = replace(limit, reason=limit.reason + share)
         elif held is not None:
-            share = f" The region holds {held:.1%} of the simulated starts that converge inside the domain."
+            when = " at mid-range" if problem.system.ranges else ""
+            share = f" The region holds {held:.1%} of the simulated starts that converge inside the domain{when}."
             limit = replace(limit, reason=limit.reason + share)
     return best.explained(limit)
 

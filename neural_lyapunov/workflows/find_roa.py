@@ -38,7 +38,7 @@ from ..training.mending import mend
 from ..training.optimizers import Weights
 from ..training.preparation import prepare_network
 from ..training.recipe import Phase, Recipe, first_network
-from ..training.settings import GOOD_LEVEL, HOPELESS_LOAD, SPARE_ROUNDS, settings_for
+from ..training.settings import HOPELESS_LOAD, SPARE_ROUNDS, settings_for
 from ..training.trainer import train
 from .advice import advised, with_fitting_level
 from .certify import WORK
@@ -250,7 +250,7 @@ class _Search:
             if not proofs.wants_more:
                 return
             counterexamples += chart.points(prover.counterexamples)
-            failed = level < GOOD_LEVEL * problem.spec.rho
+            failed = level < recipe.good_level * problem.spec.rho
             if number >= 2 and load > (HOPELESS_LOAD if number == 2 else settings.tolerable_load):
                 break  # even the smoother rounds are out of reach
             if number >= settings.rounds and not (failed or load > 1):
