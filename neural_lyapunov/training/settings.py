@@ -1,4 +1,4 @@
-"""The settings with which a region is trained. They depend on the number of states, and on nothing else."""
+"""The settings with which a region is trained. They depend on the number of states; `Recipe` adjusts them."""
 
 from dataclasses import dataclass, replace
 
