@@ -58,7 +58,7 @@ def test_the_digital_policy_avoids_the_obstacle_and_ends_in_the_attractor():
     roa, random = example["prove"](policy := example["imitate"](), effort=0.2), np.random.default_rng(0)
     points = random.uniform(-2, 2, (2000, 2))
     x, step = points[roa.contains(points)], example["SAMPLE_TIME"] / 20
-    assert roa.volume() > 4 and roa.attractor.volume() < 0.05 * roa.volume()
+    assert roa.volume() > 7 and roa.attractor.volume() < 0.05 * roa.volume()
     for _ in range(400):
         torque = example["MOST_TORQUE"] * policy(torch.tensor(x).float()).detach().numpy()[:, 0]
         for _ in range(20):

@@ -33,6 +33,7 @@ from .forecast import forecast
 from .limits import limit_of
 
 OUT_OF_REACH = 30  # a proof that would take this many times the work allowed
+NEARLY = 0.05  # a search this near its aim is taken as it stands, if the rest might use up the work
 
 
 class Plan(NamedTuple):
@@ -122,6 +123,8 @@ class Prover:
         searches[best].found.stop = search.found.stop
         # A few random paths miss the hardest corners, which take more than all the rest.
         level, work = min(expected.ceiling for expected in forecasts), 2.5 * forecasts[best].work
+        if work > self.budget.work and search.found.bound >= level - NEARLY * abs(level - self.base):
+            return Plan(options[0], search, search.found.bound, 0.0)
         return Plan(options[best], searches[best], level, work)
 
     @cached_property
