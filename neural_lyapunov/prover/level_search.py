@@ -33,7 +33,7 @@ from .forecast import forecast
 from .limits import limit_of
 
 OUT_OF_REACH = 30  # a proof that would take this many times the work allowed
-NEARLY = 0.05  # a search this near its aim is taken as it stands, if the rest might use up the work
+BAND = 0.05  # the part of a level that is given up, if that brings its proof within reach
 
 
 class Plan(NamedTuple):
@@ -123,8 +123,14 @@ class Prover:
         searches[best].found.stop = search.found.stop
         # A few random paths miss the hardest corners, which take more than all the rest.
         level, work = min(expected.ceiling for expected in forecasts), 2.5 * forecasts[best].work
-        if work > self.budget.work and search.found.bound >= level - NEARLY * abs(level - self.base):
-            return Plan(options[0], search, search.found.bound, 0.0)
+        if work > OUT_OF_REACH * self.budget.work and not self.budget.cut_short:
+            # A band may hold neither a proof nor a witness, as where disturbances widen the enclosure of a period.
+            lower = level - BAND * abs(level - self.base)
+            below = self._search(replace(options[best], threshold=lower), self.base, self.tolerance)
+            short = forecast(below.task, lower, self.base, self.budget)
+            if 2.5 * short.work < self.budget.work:
+                below.found.stop = search.found.stop
+                return Plan(options[best], below, short.ceiling, 2.5 * short.work)
         return Plan(options[best], searches[best], level, work)
 
     @cached_property
